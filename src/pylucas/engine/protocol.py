@@ -1,0 +1,55 @@
+"""What every engine offers: a few registers, and arithmetic on them modulo M = 2^p - 1."""
+
+from typing import Protocol, TypeAlias
+
+from pylucas.errors import UsageError
+
+Residue: TypeAlias = bytes
+"""An integer in 0..M-1 as exactly ceil(p / 8) little-endian bytes: the form that files and hashes take."""
+
+MIN_EXPONENT = 1000
+MAX_EXPONENT = 2**31 - 1
+
+
+class DoesNotFitError(UsageError):
+    """This exponent cannot be tested here (too little memory, or no length is left), though others can."""
+
+
+class Engine(Protocol):
+    """Registers are numbered from 0, and each takes memory from the first time that it is written.
+
+    A GPU engine queues its work and returns at once; `read` and `roundoff` sleep until the queue is done.
+    A CUDA error or a hung kernel raises `RunError`, after which the process must end.
+    """
+
+    name: str
+    exponent: int
+    length: int
+    """The transform's length in words."""
+    check_interval: int
+    """Round-off is measured on at least one squaring in this many, and on the last of every call."""
+
+    def load(self, register: int, value: Residue) -> None:
+        """register = value."""
+
+    def read(self, register: int) -> Residue:
+        """Return the register's value, fully reduced."""
+
+    def square(self, register: int, count: int, shift: int | None = None) -> None:
+        """Square the register `count` times.
+
+        With a shift these are Lucas-Lehmer steps on a value that is held times 2^shift:
+        each sets shift = 2 shift mod p, then x = x^2 - 2^(shift + 1).
+        """
+
+    def multiply(self, target: int, source: int) -> None:
+        """target = target * source."""
+
+    def copy(self, target: int, source: int) -> None:
+        """target = source."""
+
+    def roundoff(self) -> float:
+        """Return the largest round-off since the last call: 0.5 is certain loss, and a NaN counts as infinity."""
+
+    def close(self) -> None:
+        """Release the engine's memory."""

@@ -1,0 +1,30 @@
+"""What a caller asks of an engine, and how the engine answers while it gets ready."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+ENGINE_NAMES = ("auto", "gpu", "fused", "cufft", "ntt", "cpu")
+
+
+@dataclass(frozen=True)
+class EngineRequest:
+    exponent: int
+    engine: str = "auto"
+    device: str = "0"
+    """A card's number in nvidia-smi's order, or its UUID."""
+    length: int = 0
+    """A length in words that the user named; 0 is automatic."""
+    longer_than: int = 0
+    """The longest length at which round-off has repeated in this test."""
+    iterations: int = 0
+    """How many squarings lie ahead. Over ten minutes' worth makes tuning worth its time."""
+
+
+@dataclass(frozen=True)
+class Listener:
+    """Getting an engine ready can take half a minute, for compiling and tuning."""
+
+    notify: Callable[[str], None] = lambda message: None
+    """Takes a sentence for the user."""
+    pulse: Callable[[], None] = lambda: None
+    """Called several times a second. What it raises abandons the work and passes to the caller."""

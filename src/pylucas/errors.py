@@ -1,0 +1,9 @@
+"""The two kinds of failure that reach a user. Each message is a whole sentence that names the cause."""
+
+
+class UsageError(Exception):
+    """Wrong usage or settings, which no restart will mend."""
+
+
+class RunError(Exception):
+    """A failure at run time, after which a restart may help."""
