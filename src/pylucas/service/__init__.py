@@ -1,0 +1,1 @@
+"""The daemon: the loop, the queue, reloading, signals, and what it tells users and systemd."""
