@@ -1,0 +1,1 @@
+"""The NVIDIA cards: finding one, and running kernels on it."""

@@ -1,0 +1,221 @@
+"""The machine's NVIDIA cards as NVML sees them, in the order of nvidia-smi. Nothing here starts CUDA."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pynvml
+
+from pylucas.errors import RunError, UsageError
+
+PCI_DEVICES = Path("/sys/bus/pci/devices")
+_NVIDIA_VENDOR = "0x10de"
+_DISPLAY_CLASS = "0x03"
+_OR_CPU = "or set Engine=cpu to run slowly without it"
+
+
+@dataclass(frozen=True)
+class Card:
+    number: int
+    """As nvidia-smi counts."""
+    name: str
+    uuid: str
+    pci_bus_id: str
+    """In the form that CUDA takes, 0000:3b:00.0."""
+    compute_capability: tuple[int, int]
+
+    def __str__(self) -> str:
+        return f"card {self.number} ({self.name})"
+
+
+def has_card() -> bool:
+    """Whether an NVIDIA card is plugged in, whatever the state of its driver."""
+    try:
+        _start_nvml()
+        if pynvml.nvmlDeviceGetCount():
+            return True
+    except pynvml.NVMLError:
+        pass
+    return any(_is_nvidia_display(device) for device in PCI_DEVICES.glob("*"))
+
+
+def find_card(device: str) -> Card:
+    """Return the card with this number or UUID; the start of a UUID will do if it is unique.
+
+    Where CUDA_VISIBLE_DEVICES hides some cards, as Slurm does, numbers count the others from 0.
+    A driver fault is a RunError, since a service can start before the driver is ready.
+    """
+    cards = visible_cards()
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    numbered = {card.number: card for card in cards} if visible is None else dict(enumerate(cards))
+    if card := _pick(numbered, device):
+        return card
+    choices = ", ".join(f"{number} ({card.name}, {card.uuid})" for number, card in numbered.items())
+    among = "" if visible is None else f" among those that CUDA_VISIBLE_DEVICES={visible} leaves"
+    raise UsageError(f"There is no card {device}{among}: set DeviceNumber or -d to one of {choices}.")
+
+
+def visible_cards() -> list[Card]:
+    """Return the cards that this process may use; there is at least one, or an error says why not."""
+    cards = _all_cards()
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None:
+        return cards
+    chosen = set()
+    for entry in visible.split(","):
+        card = _pick({card.number: card for card in cards}, _parent_of_slice(entry.strip()))
+        if card is None:
+            break  # CUDA too ignores everything after an entry that it cannot use
+        chosen.add(card)
+    if not chosen:
+        raise UsageError(f'CUDA_VISIBLE_DEVICES="{visible}" hides every card: unset it, {_OR_CPU}.')
+    return [card for card in cards if card in chosen]
+
+
+def describe(card: Card) -> list[str]:
+    """Return the lines of the device block. A property that the card does not tell is left out."""
+    handle = _handle(card)
+    properties: dict[str, Callable[[], object]] = {
+        "Device Name": lambda: card.name,
+        "UUID": lambda: card.uuid,
+        "PCI bus id": lambda: card.pci_bus_id,
+        "Driver version": pynvml.nvmlSystemGetDriverVersion,
+        "CUDA driver version": lambda: "{}.{}".format(*divmod(pynvml.nvmlSystemGetCudaDriverVersion() // 10, 100)),
+        "ECC Support?": lambda: "Enabled" if pynvml.nvmlDeviceGetEccMode(handle)[0] else "Disabled",
+        "Compatibility": lambda: "{}.{}".format(*card.compute_capability),
+        "clockRate (MHz)": lambda: pynvml.nvmlDeviceGetMaxClockInfo(handle, pynvml.NVML_CLOCK_SM),
+        "memClockRate (MHz)": lambda: pynvml.nvmlDeviceGetMaxClockInfo(handle, pynvml.NVML_CLOCK_MEM),
+        "memoryBusWidth (bits)": lambda: pynvml.nvmlDeviceGetMemoryBusWidth(handle),
+        "totalGlobalMem": lambda: pynvml.nvmlDeviceGetMemoryInfo(handle).total,
+        "freeGlobalMem": lambda: pynvml.nvmlDeviceGetMemoryInfo(handle).free,
+        "CUDA cores": lambda: pynvml.nvmlDeviceGetNumGpuCores(handle),
+        "Power limit (W)": lambda: pynvml.nvmlDeviceGetEnforcedPowerLimit(handle) // 1000,
+        "Temperature (C)": lambda: pynvml.nvmlDeviceGetTemperature(handle, pynvml.NVML_TEMPERATURE_GPU),
+    }
+    rows = [f"{label:<26}{value}" for label, read in properties.items() if (value := _ask(read)) is not None]
+    return [f"---------------- DEVICE {card.number} ----------------", *rows]
+
+
+def power(card: Card) -> float | None:
+    """Return the watts that the whole card draws now, or None if it does not tell."""
+    milliwatts = _ask(lambda: pynvml.nvmlDeviceGetPowerUsage(_handle(card)))
+    return None if milliwatts is None else float(milliwatts / 1000)
+
+
+def energy(card: Card) -> float | None:
+    """Return the joules used since the driver was loaded, or None: cards before Volta do not count them."""
+    millijoules = _ask(lambda: pynvml.nvmlDeviceGetTotalEnergyConsumption(_handle(card)))
+    return None if millijoules is None else float(millijoules / 1000)
+
+
+class PowerMeter:
+    """The mean power of a card since the meter was made."""
+
+    _SHORTEST_SECONDS = 1.0  # the energy counter moves about ten times a second
+
+    def __init__(self, card: Card) -> None:
+        self._card = card
+        self._joules = energy(card)
+        self._started = time.monotonic()
+
+    def watts(self) -> float | None:
+        """Where the counter is missing or the time too short for it, this is the present draw."""
+        joules, seconds = energy(self._card), time.monotonic() - self._started
+        if joules is None or self._joules is None or seconds < self._SHORTEST_SECONDS:
+            return power(self._card)
+        return (joules - self._joules) / seconds
+
+
+def process_memory(card: Card, pid: int) -> int | None:
+    """Return the bytes of the card's memory that a process holds, or None: a container may hide its id."""
+    processes = _ask(lambda: pynvml.nvmlDeviceGetComputeRunningProcesses(_handle(card))) or []
+    return next((process.usedGpuMemory for process in processes if process.pid == pid), None)
+
+
+@cache
+def _start_nvml() -> None:
+    pynvml.nvmlInit()
+
+
+def _handle(card: Card) -> Any:
+    return pynvml.nvmlDeviceGetHandleByIndex(card.number)
+
+
+def _ask(read: Callable[[], Any]) -> Any:
+    try:
+        return read()
+    except pynvml.NVMLError:
+        return None
+
+
+def _is_nvidia_display(device: Path) -> bool:
+    try:
+        vendor, kind = ((device / name).read_text() for name in ("vendor", "class"))
+    except OSError:
+        return False
+    return vendor.startswith(_NVIDIA_VENDOR) and kind.startswith(_DISPLAY_CLASS)
+
+
+def _all_cards() -> list[Card]:
+    """One card that has fallen off the bus does not stop the others."""
+    cards = []
+    cure = "is not listed by the driver: see what nvidia-smi says"
+    try:
+        _start_nvml()
+        count = pynvml.nvmlDeviceGetCount()
+    except pynvml.NVMLError as error:
+        count, cure = 0, _cure(error)
+    for number in range(count):
+        try:
+            cards.append(_read_card(number))
+        except pynvml.NVMLError as error:
+            cure = _cure(error)
+    if cards:
+        return cards
+    if has_card():
+        raise RunError(f"The NVIDIA card {cure}, {_OR_CPU}.")
+    raise UsageError(f"There is no NVIDIA GPU in this machine: use a machine with a card and its driver, {_OR_CPU}.")
+
+
+def _cure(error: Any) -> str:
+    cures = {
+        pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "has no driver: install NVIDIA's (in a container, pass --gpus all)",
+        pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "has no driver loaded: reboot or reinstall NVIDIA's driver",
+        pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "has a driver that was updated while in use: reboot",
+        pynvml.NVML_ERROR_NO_PERMISSION: "is closed to this user: give the user access to /dev/nvidia*",
+    }
+    return cures.get(error.value, f"does not answer ({error}): see what nvidia-smi says and reboot")
+
+
+def _read_card(number: int) -> Card:
+    handle = pynvml.nvmlDeviceGetHandleByIndex(number)
+    pci = pynvml.nvmlDeviceGetPciInfo(handle)
+    major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
+    return Card(
+        number=number,
+        name=pynvml.nvmlDeviceGetName(handle),
+        uuid=pynvml.nvmlDeviceGetUUID(handle),
+        pci_bus_id=f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0",
+        compute_capability=(major, minor),
+    )
+
+
+def _pick(cards: dict[int, Card], name: str) -> Card | None:
+    """Return the card that a number or the start of a UUID names."""
+    if name.isdecimal():
+        return cards.get(int(name))
+    start = name.lower().removeprefix("gpu-")
+    matches = [card for card in cards.values() if start and card.uuid.lower().removeprefix("gpu-").startswith(start)]
+    return matches[0] if len(matches) == 1 else None
+
+
+def _parent_of_slice(entry: str) -> str:
+    """Return the UUID of the card that a MIG slice is part of, and any other entry unchanged."""
+    if not entry.startswith("MIG-"):
+        return entry
+    parent = _ask(lambda: pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(pynvml.nvmlDeviceGetHandleByUUID(entry)))
+    return entry if parent is None else str(pynvml.nvmlDeviceGetUUID(parent))
