@@ -1,0 +1,186 @@
+"""A real card behind the `Gpu` protocol, through CuPy's bindings of the CUDA runtime and driver."""
+
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pylucas.device.background import Background
+from pylucas.device.compiler import Program, cached_image, import_cupy
+from pylucas.device.gpu import Argument, Buffer, Hardware, Kernel, OutOfGpuMemoryError
+from pylucas.device.launch import launch_kernel
+from pylucas.errors import RunError
+
+HUNG_SECONDS = 60.0
+"""Callers queue about a second of work at most, so a wait this long means a hung kernel."""
+
+_OUT_OF_MEMORY = 2
+_STATIC_SHARED_BYTES = 1
+_MAX_DYNAMIC_SHARED_BYTES = 8
+
+Owner = TypeVar("Owner")
+
+
+class _Module:
+    """Stands for a loaded module, which is unloaded when its last kernel goes."""
+
+
+class CudaGpu:
+    def __init__(self, pci_bus_id: str) -> None:
+        cuda = import_cupy().cuda
+        self._runtime, self._driver = cuda.runtime, cuda.driver
+        self._failed = False
+        self._waiter = Background(1)
+        try:
+            self._index = self._runtime.deviceGetByPCIBusId(pci_bus_id)
+        except self._runtime.CUDARuntimeError as error:
+            raise RunError(
+                f"CUDA cannot open the card at {pci_bus_id} ({error}): "
+                "check that the NVIDIA driver is loaded and is new enough for the installed CuPy."
+            ) from error
+        with self.calling():
+            self.hardware = _describe(self._runtime.getDeviceProperties(self._index))
+            self.stream: int = self._runtime.streamCreateWithFlags(self._runtime.streamNonBlocking)
+            flags = self._runtime.eventBlockingSync | self._runtime.eventDisableTiming
+            self._drained = self._runtime.eventCreateWithFlags(flags)
+
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        """Make this card current, and turn CUDA's errors into ours."""
+        try:
+            self._runtime.setDevice(self._index)
+            yield
+        except (self._runtime.CUDARuntimeError, self._driver.CUDADriverError) as error:
+            if error.status == _OUT_OF_MEMORY:
+                raise OutOfGpuMemoryError from error
+            self._failed = True
+            raise RunError(f"The GPU failed ({error}).") from error
+
+    def owned_by(self, owner: Owner, release: Callable[[int], object], handle: int) -> Owner:
+        """Release a CUDA resource when its owner goes. After a failure it is leaked, since releasing could hang."""
+
+        def finish() -> None:
+            if not self._failed:
+                with suppress(RunError), self.calling():
+                    release(handle)
+
+        weakref.finalize(owner, finish).atexit = False
+        return owner
+
+    def free_memory(self) -> int:
+        with self.calling():
+            return int(self._runtime.memGetInfo()[0])
+
+    def allocate(self, size: int) -> Buffer:
+        with self.calling():
+            address = self._runtime.malloc(max(size, 1))
+        buffer = self.owned_by(Buffer(address, size), self._runtime.free, address)
+        self.clear(buffer)
+        return buffer
+
+    def write(self, buffer: Buffer, array: NDArray[Any]) -> None:
+        array = np.ascontiguousarray(array)
+        self.wait()  # a copy from ordinary memory would spin until the queue is empty
+        self._transfer(buffer.address, array.ctypes.data, array.nbytes, buffer.size)
+
+    def read(self, buffer: Buffer, array: NDArray[Any]) -> None:
+        self.wait()
+        self._transfer(array.ctypes.data, buffer.address, array.nbytes, buffer.size)
+
+    def copy(self, target: Buffer, source: Buffer) -> None:
+        self._transfer(target.address, source.address, source.size, target.size)
+
+    def _transfer(self, target: int, source: int, size: int, room: int) -> None:
+        """CUDA returns from a copy to or from ordinary host memory only when it has done with that memory."""
+        if size > room:
+            raise ValueError(f"{size} bytes do not fit a buffer of {room}")
+        with self.calling():
+            self._runtime.memcpyAsync(target, source, size, self._runtime.memcpyDefault, self.stream)
+
+    def clear(self, buffer: Buffer) -> None:
+        with self.calling():
+            self._runtime.memsetAsync(buffer.address, 0, buffer.size, self.stream)
+
+    def compile(self, program: Program) -> None:
+        cached_image(program, self.hardware.architecture)
+
+    def load(self, program: Program) -> dict[str, Kernel]:
+        image = cached_image(program, self.hardware.architecture)
+        with self.calling():
+            handle = self._driver.moduleLoadData(image + b"\0")
+            module = self.owned_by(_Module(), self._driver.moduleUnload, handle)
+            kernels = {name: Kernel(self._driver.moduleGetFunction(handle, name), module) for name in program.kernels}
+            for kernel in kernels.values():
+                static = self._driver.funcGetAttribute(_STATIC_SHARED_BYTES, kernel.handle)
+                dynamic = self.hardware.shared_per_block - static
+                self._driver.funcSetAttribute(kernel.handle, _MAX_DYNAMIC_SHARED_BYTES, dynamic)
+        return kernels
+
+    def resident_blocks(self, kernel: Kernel, threads: int, shared: int = 0) -> int:
+        with self.calling():
+            each = self._driver.occupancyMaxActiveBlocksPerMultiprocessor(kernel.handle, threads, shared)
+        return int(each) * self.hardware.multiprocessors
+
+    def launch(
+        self, kernel: Kernel, blocks: int, threads: int, *arguments: Argument, shared: int = 0, overlap: bool = False
+    ) -> None:
+        overlap = overlap and self.hardware.architecture >= 90
+        with self.calling():
+            status = launch_kernel(kernel.handle, self.stream, blocks, threads, shared, overlap, arguments)
+            self._driver.check_status(status)
+
+    def record(self, launches: Callable[[], None]) -> Callable[[], None]:
+        with self.calling():
+            self._runtime.streamBeginCapture(self.stream, self._runtime.streamCaptureModeRelaxed)
+            try:
+                launches()
+            finally:
+                graph = self._runtime.streamEndCapture(self.stream)
+            executable = self._runtime.graphInstantiate(graph)
+            self._runtime.graphDestroy(graph)
+
+        def replay() -> None:
+            with self.calling():
+                self._runtime.graphLaunch(executable, self.stream)
+
+        return self.owned_by(replay, self._runtime.graphExecDestroy, executable)
+
+    def wait(self) -> None:
+        # CUDA's sleeping wait has no time limit, so another thread does it.
+        with self.calling():
+            if self._runtime.streamQuery(self.stream) == 0:
+                return
+            self._runtime.eventRecord(self._drained, self.stream)
+        try:
+            self._waiter.submit(self._sleep_until_drained).result(HUNG_SECONDS)
+        except TimeoutError:
+            self._failed = True
+            raise RunError(f"The GPU has not answered for {HUNG_SECONDS:.0f} seconds.") from None
+
+    def _sleep_until_drained(self) -> None:
+        with self.calling():
+            self._runtime.eventSynchronize(self._drained)
+
+
+def _describe(properties: dict[str, Any]) -> Hardware:
+    architecture = 10 * properties["major"] + properties["minor"]
+    return Hardware(
+        name=properties["name"].decode(),
+        architecture=architecture,
+        multiprocessors=properties["multiProcessorCount"],
+        shared_per_block=max(properties["sharedMemPerBlockOptin"], properties["sharedMemPerBlock"]),
+        shared_per_multiprocessor=properties["sharedMemPerMultiprocessor"],
+        l2_bytes=properties["l2CacheSize"],
+        # Only the data-centre chips have full FP64: P100, V100, A100, H100 and B200.
+        fp64_slowdown=2 if architecture in (60, 70, 80, 90, 100) else 32 if architecture < 80 else 64,
+    )
+
+
+@cache
+def open_gpu(pci_bus_id: str) -> CudaGpu:
+    """Return the card at this address. There is one queue for each card in a process."""
+    return CudaGpu(pci_bus_id)

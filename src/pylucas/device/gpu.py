@@ -1,0 +1,108 @@
+"""What a GPU offers to the engines and the sieve: memory, kernels and one queue of work."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pylucas.device.compiler import Program
+
+
+class OutOfGpuMemoryError(Exception):
+    """The card has too little free memory. It is still usable."""
+
+
+@dataclass(frozen=True)
+class Hardware:
+    name: str
+    architecture: int
+    """The compute capability, such as 75."""
+    multiprocessors: int
+    shared_per_block: int
+    shared_per_multiprocessor: int
+    l2_bytes: int
+    fp64_slowdown: int
+    """How many times slower FP64 is than FP32."""
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Device memory, which is released when the last reference to this record goes."""
+
+    address: int
+    size: int
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """A loaded kernel, which keeps its module loaded."""
+
+    handle: int
+    module: object
+
+
+Argument: TypeAlias = Buffer | np.generic | NDArray[Any]
+"""A buffer is passed as its address; a NumPy scalar or array by value, as its bytes."""
+
+
+class Gpu(Protocol):
+    """All calls queue their work in order. A CUDA error or a hung kernel raises `RunError`."""
+
+    hardware: Hardware
+
+    def free_memory(self) -> int:
+        """Return the bytes that can still be allocated."""
+
+    def allocate(self, size: int) -> Buffer:
+        """Return `size` zeroed bytes, or raise `OutOfGpuMemoryError`."""
+
+    def write(self, buffer: Buffer, array: NDArray[Any]) -> None:
+        """Copy an array to the start of a buffer."""
+
+    def read(self, buffer: Buffer, array: NDArray[Any]) -> None:
+        """Wait, then fill a contiguous array from the start of a buffer."""
+
+    def copy(self, target: Buffer, source: Buffer) -> None:
+        """Copy all of `source` to the start of `target`."""
+
+    def clear(self, buffer: Buffer) -> None:
+        """Zero a buffer."""
+
+    def compile(self, program: Program) -> None:
+        """Make a later `load` quick. Unlike the other methods, this may be called from any thread."""
+
+    def load(self, program: Program) -> dict[str, Kernel]:
+        """Return the program's kernels by name."""
+
+    def resident_blocks(self, kernel: Kernel, threads: int, shared: int = 0) -> int:
+        """Return how many blocks of this size the whole card runs at once."""
+
+    def launch(
+        self, kernel: Kernel, blocks: int, threads: int, *arguments: Argument, shared: int = 0, overlap: bool = False
+    ) -> None:
+        """Queue a kernel. With `overlap` it may start before the previous one ends, and must itself wait for it."""
+
+    def record(self, launches: Callable[[], None]) -> Callable[[], None]:
+        """Return a function that repeats these launches at the cost of one. Nothing runs until it is called."""
+
+    def wait(self) -> None:
+        """Sleep until the queue is empty."""
+
+
+def upload(gpu: Gpu, array: NDArray[Any]) -> Buffer:
+    buffer = gpu.allocate(array.nbytes)
+    gpu.write(buffer, array)
+    return buffer
+
+
+def download(gpu: Gpu, buffer: Buffer, dtype: Any, count: int | None = None) -> NDArray[Any]:
+    """Wait, then return the first `count` items of a buffer, or all."""
+    array = np.empty(buffer.size // np.dtype(dtype).itemsize if count is None else count, dtype)
+    gpu.read(buffer, array)
+    return array
+
+
+def argument_bytes(argument: Argument) -> bytes:
+    return argument.address.to_bytes(8, "little") if isinstance(argument, Buffer) else argument.tobytes()

@@ -1,0 +1,92 @@
+"""The weighted transform in NumPy, for machines with no GPU."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pylucas.engine import words
+from pylucas.engine.protocol import Residue
+
+Doubles = NDArray[np.float64]
+
+
+class CpuEngine:
+    name = "cpu"
+
+    def __init__(self, exponent: int, length: int) -> None:
+        self.exponent = exponent
+        self.length = length
+        self.check_interval = 1
+        self._starts = words.word_starts(exponent, length)
+        self._bases = np.exp2(np.diff(self._starts))
+        self._inverse_bases = 1 / self._bases
+        numerators = words.weight_numerators(exponent, length, np.arange(length))
+        self._weights = words.powers_of_two(numerators, length)
+        self._inverse_weights = words.powers_of_two(-numerators, length)
+        # A product has about 2 b + log2(N) / 2 bits, and each pass moves all but b of them one word up.
+        bits = exponent // length
+        self._carry_passes = math.ceil((bits + 4 + math.log2(length) / 2) / bits)
+        self._registers: dict[int, Doubles] = {}
+        self._roundoff = 0.0
+
+    def load(self, register: int, value: Residue) -> None:
+        self._registers[register] = words.split(value, self._starts).astype(np.float64)
+
+    def read(self, register: int) -> Residue:
+        with np.errstate(invalid="ignore"):
+            return words.join(self._registers[register].astype(np.int64), self._starts)
+
+    def square(self, register: int, count: int, shift: int | None = None) -> None:
+        digits = self._registers[register]
+        with np.errstate(all="ignore"):
+            for remaining in reversed(range(count)):
+                spectrum = self._forward(digits)
+                spectrum *= spectrum
+                digits = self._backward(spectrum, measure=remaining % self.check_interval == 0)
+                if shift is not None:
+                    shift = 2 * shift % self.exponent
+                    self._subtract_bit(digits, (shift + 1) % self.exponent)
+                self._carry(digits)
+        self._registers[register] = digits
+
+    def multiply(self, target: int, source: int) -> None:
+        with np.errstate(all="ignore"):
+            spectrum = self._forward(self._registers[target]) * self._forward(self._registers[source])
+            self._registers[target] = digits = self._backward(spectrum, measure=True)
+            self._carry(digits)
+
+    def copy(self, target: int, source: int) -> None:
+        self._registers[target] = self._registers[source].copy()
+
+    def roundoff(self) -> float:
+        largest, self._roundoff = self._roundoff, 0.0
+        return largest
+
+    def close(self) -> None:
+        self._registers.clear()
+
+    def _forward(self, digits: Doubles) -> NDArray[np.complex128]:
+        return np.fft.rfft(digits * self._weights)
+
+    def _backward(self, spectrum: NDArray[np.complex128], measure: bool) -> Doubles:
+        products = np.fft.irfft(spectrum, self.length)
+        products *= self._inverse_weights
+        rounded: Doubles = np.rint(products)
+        if measure:
+            error = float(np.abs(products - rounded).max())
+            if np.abs(rounded).max() >= 2.0**51:  # too large to have a fraction, so it would look exact
+                error = 0.5
+            self._roundoff = max(self._roundoff, math.inf if math.isnan(error) else error)
+        return rounded
+
+    def _subtract_bit(self, digits: Doubles, bit: int) -> None:
+        word = bit * self.length // self.exponent
+        digits[word] -= 1 << bit - int(self._starts[word])
+
+    def _carry(self, digits: Doubles) -> None:
+        for _ in range(self._carry_passes):
+            carries = np.rint(digits * self._inverse_bases)
+            digits -= carries * self._bases
+            digits[1:] += carries[:-1]
+            digits[0] += carries[-1]

@@ -1,0 +1,58 @@
+"""How p bits are spread over N words: word n starts at bit ceil(n p / N), and holds a digit centred on zero."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pylucas.engine.protocol import Residue
+
+Integers = NDArray[np.int64]
+
+
+def residue_size(exponent: int) -> int:
+    return (exponent + 7) // 8
+
+
+def word_starts(exponent: int, length: int) -> Integers:
+    """Return the first bit of each word, and p after them."""
+    return -(np.arange(length + 1, dtype=np.int64) * -exponent // length)
+
+
+def weight_numerators(exponent: int, length: int, words: Integers) -> Integers:
+    """Return e = -n p mod N for each word n. Its weight is 2^(e / N) = 2^(ceil(n p / N) - n p / N)."""
+    return words * -exponent % length
+
+
+def powers_of_two(numerators: Integers, denominator: int, divisor: int = 1) -> NDArray[np.float64]:
+    """Return 2^(numerator / denominator) / divisor, rounded once from extended precision."""
+    return (np.exp2(numerators.astype(np.longdouble) / denominator) / divisor).astype(np.float64)
+
+
+def split(value: Residue, starts: Integers) -> Integers:
+    """Return balanced digits, |digit| <= 2^(bits - 1), for words of up to 57 bits."""
+    bits = np.diff(starts)
+    windows = np.ndarray(len(value), "<i8", value + bytes(8), strides=1)
+    digits = windows[starts[:-1] // 8] >> starts[:-1] % 8 & (1 << bits) - 1
+    upper_half = digits >> bits - 1
+    return np.asarray(digits - (upper_half << bits) + np.roll(upper_half, 1))
+
+
+def join(digits: Integers, starts: Integers) -> Residue:
+    """Return the reduced sum of digit * 2^start, for |digit| < 2^30."""
+    exponent = int(starts[-1])
+    sums = np.zeros(exponent // 32 + 1, np.int64)
+    np.add.at(sums, starts[:-1] // 32, digits << starts[:-1] % 32)
+    return to_residue(signed_sum(sums & 0xFFFFFFFF) + (signed_sum(sums >> 32) << 32), exponent)
+
+
+def signed_sum(limbs: Integers) -> int:
+    """Return the sum of limb[i] * 2^(32 i), for |limb| < 2^32."""
+    positive, negative = (np.maximum(signed, 0).astype("<u4").tobytes() for signed in (limbs, -limbs))
+    return int.from_bytes(positive, "little") - int.from_bytes(negative, "little")
+
+
+def to_residue(value: int, exponent: int) -> Residue:
+    """Reduce an integer of either sign: 2^p = 1, so the high part adds onto the low part."""
+    modulus = (1 << exponent) - 1
+    while value >> exponent:
+        value = (value & modulus) + (value >> exponent)
+    return (0 if value == modulus else value).to_bytes(residue_size(exponent), "little")

@@ -1,0 +1,40 @@
+import pytest
+
+from pylucas.device import cards
+from pylucas.device.cuda import open_gpu
+from tests.emulator import EmulatedGpu
+from tests.support import REPOSITORY
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not cards.has_card():
+        pytest.skip("needs an NVIDIA card")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache():
+    """Keeps compiled kernels and tuning results out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(REPOSITORY / "build" / "cache"))
+        yield
+
+
+@pytest.fixture
+def shared():
+    """Reference files that may not be copied into the project."""
+    folder = REPOSITORY.parent / "shared"
+    if not (folder / "reference").is_dir():
+        pytest.skip("needs the folder ../shared")
+    return folder
+
+
+@pytest.fixture
+def card():
+    """The first real card. A test that uses it carries the `gpu` marker."""
+    return open_gpu(cards.find_card("0").pci_bus_id)
+
+
+@pytest.fixture(params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])
+def gpu(request):
+    """Runs a test on the emulator, and again on a real card if there is one."""
+    return EmulatedGpu() if request.param == "emulated" else request.getfixturevalue("card")

@@ -1,0 +1,92 @@
+"""A `Gpu` that compiles the product's own .cu files with g++ and runs them on the CPU."""
+
+import ctypes
+import hashlib
+import os
+import subprocess
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from pylucas.device.gpu import Buffer, Hardware, Kernel, OutOfGpuMemoryError
+from pylucas.device.launch import argument_pointers
+
+HERE = Path(__file__).parent
+BUILT = HERE.parents[1] / "build" / "emulator"
+FLAGS = ["-std=c++20", "-O1", "-fPIC", "-pthread", "-fno-strict-aliasing", "-w"]
+HARDWARE = Hardware("Emulator", 75, 2, 64 * 1024, 64 * 1024, 4 << 20, 2)
+
+
+def _build(name, source, *options):
+    shim = (HERE / "cuda.h").read_bytes() + (HERE / "scheduler.cpp").read_bytes()
+    output = BUILT / f"{hashlib.sha256(shim).hexdigest()[:8]}-{name}"
+    if not output.exists():
+        BUILT.mkdir(parents=True, exist_ok=True)
+        partial = f"{output}.{os.getpid()}"
+        command = ["g++", *FLAGS, f"-I{HERE}", *options, "-x", "c++", "-", "-o", partial]
+        subprocess.run(command, input=source, text=True, check=True)
+        Path(partial).rename(output)
+    return output
+
+
+@cache
+def _scheduler():
+    return _build("scheduler.o", '#include "scheduler.cpp"', "-c")
+
+
+class EmulatedGpu:
+    """Runs `resident` blocks at once, in an order that changes with every launch."""
+
+    def __init__(self, hardware=HARDWARE, resident=2, memory=1 << 30):
+        self.hardware = hardware
+        self.resident = resident
+        self.memory = memory
+        self.launches = 0
+
+    def free_memory(self):
+        return self.memory
+
+    def allocate(self, size):
+        if size > self.memory:
+            raise OutOfGpuMemoryError
+        storage = np.zeros(size + 16, np.uint8)
+        buffer = Buffer(storage.ctypes.data, size)
+        vars(buffer)["bytes"] = storage[:size]
+        return buffer
+
+    def write(self, buffer, array):
+        buffer.bytes[: array.nbytes] = np.frombuffer(array.tobytes(), np.uint8)
+
+    def read(self, buffer, array):
+        array.reshape(-1).view(np.uint8)[:] = buffer.bytes[: array.nbytes]
+
+    def copy(self, target, source):
+        self.write(target, source.bytes)
+
+    def clear(self, buffer):
+        buffer.bytes[:] = 0
+
+    def compile(self, program):
+        """Loading does it all."""
+
+    def load(self, program):
+        exports = "".join(f"EXPORT_KERNEL({name})\n" for name in program.kernels)
+        source = f'#include "cuda.h"\n{program.text()}{exports}'
+        name = hashlib.sha256((program.digest() + exports).encode()).hexdigest()[:24]
+        library = ctypes.CDLL(_build(f"{name}.so", source, "-shared", f"-I{program.source.parent}", _scheduler()))
+        return {name: Kernel(0, library[f"emulate_{name}"]) for name in program.kernels}
+
+    def resident_blocks(self, kernel, threads, shared=0):
+        return self.resident
+
+    def launch(self, kernel, blocks, threads, *arguments, shared=0, overlap=False):
+        assert blocks > 0 and 0 < threads <= 1024 and shared <= self.hardware.shared_per_block
+        self.launches += 1
+        kernel.module(argument_pointers(arguments), blocks, threads, self.resident, self.launches)
+
+    def record(self, launches):
+        return launches
+
+    def wait(self):
+        """Launches end before they return."""
