@@ -1,0 +1,1 @@
+"""Everything that pylucas reads from a disk or writes to one."""

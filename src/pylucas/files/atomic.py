@@ -1,0 +1,125 @@
+"""Changes to files that are on the disk when the call returns, and that a kill leaves whole or undone.
+
+Every function raises OSError on failure, and may then be called again.
+"""
+
+import errno
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from pylucas.files.kernel_locks import lock_byte
+
+TEMPORARY_SUFFIX = ".pylucas-tmp"
+
+
+def write_atomically(path: Path, data: bytes | Iterable[bytes], *, sync: bool = True) -> None:
+    """Make `data` the content of `path`: a reader sees the old file or the new one, never a part.
+
+    `sync=False` is for files that are worthless after a power cut, such as a status.
+    """
+    with file_beside(path) as file:
+        file.writelines([data] if isinstance(data, bytes) else data)
+        file.flush()
+        if sync:
+            os.fsync(file.fileno())
+        temporary_name(path).replace(path)
+    if sync:
+        sync_folder(path.parent)
+
+
+def temporary_name(path: Path) -> Path:
+    """Always the same name, so that the next write takes over what a kill left. Clients' globs skip the dot."""
+    return path.with_name(f".{path.name}{TEMPORARY_SUFFIX}")
+
+
+@contextmanager
+def file_beside(path: Path) -> Iterator[BinaryIO]:
+    """Yield the empty file `temporary_name(path)`, which is ours alone. It is deleted unless it has been renamed."""
+    temporary = temporary_name(path)
+    while True:
+        with open(os.open(temporary, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "r+b") as file:
+            lock_byte(file.fileno(), wait=True)
+            if not is_open_as(temporary, file.fileno()):
+                continue  # the writer that we waited for has renamed it
+            try:
+                file.truncate(0)
+                yield file
+            finally:
+                with suppress(OSError):  # sweep() gets it later
+                    if is_open_as(temporary, file.fileno()):
+                        temporary.unlink()
+            return
+
+
+def is_open_as(path: Path, descriptor: int) -> bool:
+    """Whether the name still leads to this open file."""
+    try:
+        return os.path.samestat(path.stat(), os.fstat(descriptor))
+    except FileNotFoundError:
+        return False
+
+
+def sweep(folder: Path) -> None:
+    """Delete the temporary files that killed processes left in a folder. Never raises."""
+    with suppress(OSError):
+        for temporary in list(folder.glob(f".*{TEMPORARY_SUFFIX}")):
+            with suppress(OSError), temporary.open("r+b") as file:
+                lock_byte(file.fileno())
+                if is_open_as(temporary, file.fileno()):
+                    temporary.unlink()
+
+
+def append(path: Path, data: bytes) -> None:
+    """Append in place, creating the file if need be. What a failed call has written is taken back."""
+    with path.open("ab", buffering=0) as file:
+        size, written = file.seek(0, os.SEEK_END), 0
+        try:
+            while written < len(data):
+                written += os.write(file.fileno(), data[written:])
+            os.fsync(file.fileno())
+        except OSError:
+            with suppress(OSError):
+                if os.fstat(file.fileno()).st_size == size + written:  # or else another has appended too
+                    file.truncate(size)
+            raise
+    sync_folder(path.parent)
+
+
+def rename(source: Path, target: Path) -> None:
+    """Rename, replacing any target."""
+    source.replace(target)
+    for folder in {target.parent, source.parent}:
+        sync_folder(folder)
+
+
+def delete(path: Path) -> None:
+    """Delete a file, or a folder with all that is in it. One that is already gone is no error."""
+    with suppress(FileNotFoundError):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+        sync_folder(path.parent)
+
+
+def make_folder(folder: Path) -> None:
+    """Create a folder and its parents, unless it exists."""
+    if not folder.is_dir():
+        folder.mkdir(parents=True, exist_ok=True)
+        sync_folder(folder.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Put a folder's renames and deletions on the disk."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):  # some network mounts cannot
+            raise
+    finally:
+        os.close(descriptor)

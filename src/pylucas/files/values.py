@@ -1,0 +1,112 @@
+"""Parsers for the values of ini keys and flags. Each raises ValueError with the cause, as a clause."""
+
+import os
+import re
+from collections.abc import Callable
+from fractions import Fraction
+from pathlib import Path
+
+_SWITCH_WORDS = {"yes": True, "true": True, "on": True, "no": False, "false": False, "off": False}
+_LARGEST = 2**63 - 1
+
+
+def integer(text: str) -> int:
+    if not re.fullmatch(r"[+-]?[0-9]{1,18}", text):
+        raise ValueError("it must be a whole number in plain digits, without separators or units")
+    return int(text)
+
+
+def integer_in(low: int, high: int = _LARGEST) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not low <= (value := integer(text)) <= high:
+            raise ValueError(f"it must be at least {low}" if high == _LARGEST else f"it must be from {low} to {high}")
+        return value
+
+    return parse
+
+
+def one_of(*names: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in names:
+            raise ValueError(f"it must be one of {', '.join(names)}")
+        return text.lower()
+
+    return parse
+
+
+def switch(text: str) -> bool:
+    if text.lower() in _SWITCH_WORDS:
+        return _SWITCH_WORDS[text.lower()]
+    try:
+        return integer(text) > 0
+    except ValueError:
+        raise ValueError("it must be 0 or 1") from None
+
+
+def minutes(text: str) -> float:
+    if not re.fullmatch(r"\+?([0-9]{1,9}\.?[0-9]*|\.[0-9]+)", text) or float(text) == 0:
+        raise ValueError("it must be a number of minutes above 0, such as 10 or 0.5")
+    return float(text)
+
+
+def fft_length(text: str) -> int:
+    """Return a length in words; 0 is automatic."""
+    if text.lower() == "auto":
+        return 0
+    if match := re.fullmatch(r"([0-9]{1,12})|([0-9]{1,9}(?:\.[0-9]{1,9})?)\s*([KkMm])", text):
+        words = Fraction(match[1]) if match[1] else Fraction(match[2]) * (1024 if match[3] in "Kk" else 1024**2)
+        if words.denominator == 1:
+            return int(words)
+    raise ValueError("it must be a length such as 4096K or 4M, or 0 for automatic")
+
+
+def device(text: str) -> str:
+    """Return a card's number without leading zeros, or its UUID as nvidia-smi spells it."""
+    if re.fullmatch(r"\+?[0-9]{1,9}", text):
+        return str(int(text))
+    if match := re.fullmatch(r"(GPU|MIG)-([0-9a-f][0-9a-f-]{0,35})", text, re.IGNORECASE | re.ASCII):
+        return f"{match[1].upper()}-{match[2].lower()}"
+    if re.fullmatch(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}", text):
+        return f"GPU-{text.lower()}"
+    raise ValueError("it must be a card's number, from 0, or its UUID (GPU-...) as `nvidia-smi -L` lists them")
+
+
+def threads(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"([0-9]{1,9})[\s,]+([0-9]{1,9})", text)):
+        raise ValueError("it must be two numbers, such as 256 128")
+    return int(match[1]), int(match[2])
+
+
+def proof_power(text: str) -> int | None:
+    """None is automatic."""
+    if text.lower() == "auto":
+        return None
+    try:
+        return integer_in(0, 12)(text)
+    except ValueError:
+        raise ValueError("it must be auto, or from 0 to 12") from None
+
+
+def folder(text: str) -> Path:
+    if not text or re.search(r"[\x00-\x1f\x7f\ud800-\udc7f\udd00-\udfff]", text):
+        raise ValueError("it must be a name without control characters")
+    path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+    if any(len(os.fsencode(part)) > 200 for part in path.parts):  # leaves room for our locks' and temporaries' names
+        raise ValueError("a name may have at most 200 bytes")
+    return path
+
+
+def file(text: str) -> Path:
+    path = folder(text)
+    if text.endswith("/") or path.name in ("", ".."):
+        raise ValueError("it must name a file, not a folder")
+    return path
+
+
+def optional_file(text: str) -> Path | None:
+    return None if text.lower() in ("", "none") else file(text)
+
+
+def printable(text: str) -> str:
+    """Text that can be printed: a byte that was not UTF-8 becomes the replacement character."""
+    return re.sub(r"[\ud800-\udfff]", "\ufffd", text)
