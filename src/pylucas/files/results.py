@@ -1,114 +1,109 @@
-"""A finished test, and its line in the results file."""
+"""Result lines, and the file that they are appended to."""
 
 import json
-from dataclasses import dataclass, field
+import os
+from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Any
+from pathlib import Path
+from typing import Any, Protocol
 
 import gmpy2
 
 from pylucas import __version__
+from pylucas.engine.lengths import K, format_length
+from pylucas.files import atomic
 from pylucas.files.assignment import Assignment
+from pylucas.states import CertOutcome, LucasOutcome, Outcome, PrpOutcome
 
 
-@dataclass(frozen=True)
-class ErrorCounts:
-    """How many errors of each kind a test has caught and recovered from."""
-
-    jacobi: int = 0
-    roundoff: int = 0
-    repeated_roundoff: int = 0
-    zeroed: int = 0
-    """A residue of 0, 2 or -2 before the end."""
-    invalid: int = 0
-    """A NaN or an infinity."""
-    gerbicz: int = 0
-
-    def code(self) -> str:
-        """Prime95's error code, in which each counter sticks at its maximum."""
-        counters = (  # count, lowest bit, bits
-            (self.jacobi, 4, 4),
-            (self.roundoff, 8, 6),
-            (self.zeroed, 14, 1),
-            (self.invalid, 16, 4),
-            (self.gerbicz, 20, 4),
-            (self.repeated_roundoff, 24, 6),
-        )
-        return f"{sum(min(count, 2**bits - 1) << lowest for count, lowest, bits in counters):08X}"
-
-
-@dataclass(frozen=True)
-class Result:
-    assignment: Assignment
-    length: int
-    """The FFT length at the end, in words."""
-    is_prime: bool = False
-    """Prime for LL, probably prime for PRP."""
-    residue: int = 0
-    """The low 2048 bits of the final residue; LL needs only the low 64."""
-    shift: int = 0
-    """The final shift."""
-    errors: ErrorCounts = ErrorCounts()
-    proof_power: int = 0
-    """0 when there is no proof."""
-    proof_md5: str = ""
-    sha3_hash: str = ""
-    """Cert: 64 hex digits, as they are reported."""
-    timestamp: str = field(default_factory=lambda: f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}")
-
+class StagedProof(Protocol):
     @property
-    def res64(self) -> int:
-        return self.residue % 2**64
+    def power(self) -> int: ...
+    @property
+    def md5(self) -> str: ...
 
 
-def result_line(result: Result, layout: str) -> str:
-    """The line for the results file, without its newline."""
-    if result.assignment.kind == "LL" and layout == "cudalucas":
-        return _text_line(result)
-    return json.dumps(_json_fields(result, layout), separators=(",", ":"))
-
-
-def _text_line(result: Result) -> str:
-    exponent, key = result.assignment.exponent, result.assignment.key
-    length_k = max(1, result.length // 1024)
-    # AutoPrimeNet crashes on a line with "CUDALucas v" whose exponent has under six digits or length under three.
-    is_readable = exponent >= 100_000 and length_k >= 100
-    program = f"CUDALucas v2.06-pylucas-{__version__}" if is_readable else f"pylucas v{__version__}"
-    verdict = "P" if result.is_prime else f"C, 0x{result.res64:016x}"
-    line = f"M( {exponent} ){verdict}, offset = {result.shift}, n = {length_k}K, {program}"
-    return f"{line}, AID: {key}" if key else line
-
-
-def _json_fields(result: Result, layout: str) -> dict[str, Any]:
-    assignment = result.assignment
-    fields: dict[str, Any] = {} if assignment.kind == "Cert" else {"status": "P" if result.is_prime else "C"}
+def result_line(assignment: Assignment, outcome: Outcome, layout: str, proof: StagedProof | None = None) -> str:
+    """The line without its key, which may still change: see `with_key`."""
+    if isinstance(outcome, LucasOutcome) and layout == "cudalucas":
+        return _text_line(assignment.exponent, outcome)
+    fields: dict[str, Any] = {} if isinstance(outcome, CertOutcome) else {"status": "P" if outcome.is_prime else "C"}
     fields["exponent"] = assignment.exponent
-    match assignment.kind:
-        case "LL":
-            fields |= {"worktype": "LL", "res64": f"{result.res64:016X}"}
-        case "PRP":
-            fields |= _prp_fields(result)
-        case "Cert":
-            fields |= {"worktype": "Cert", "sha3-hash": result.sha3_hash, "squarings": assignment.squarings}
-    fields |= {"fft-length": result.length, "shift-count": result.shift, "error-code": result.errors.code()}
-    fields["program"] = {"name": "pylucas", "version": __version__, "port": 8}  # PrimeNet's number for 64-bit Linux
+    match outcome:
+        case LucasOutcome():
+            fields |= {"worktype": "LL", "res64": f"{outcome.res64:016X}"}
+        case PrpOutcome():
+            fields |= _prp_fields(assignment, outcome, proof)
+        case CertOutcome():
+            fields |= {"worktype": "Cert", "sha3-hash": outcome.sha3_hash, "squarings": assignment.squarings}
+    fields |= {
+        "fft-length": outcome.history.length,
+        "shift-count": outcome.shift if isinstance(outcome, LucasOutcome) else 0,
+        "error-code": outcome.history.errors.code,
+        "program": {"name": "pylucas", "version": __version__, "port": 8},  # PrimeNet's number for 64-bit Linux
+        "timestamp": f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}",
+    }
     if layout == "prpll":
-        fields["file-layout"] = "prpll"  # AutoPrimeNet sends only lines that hold a name that it knows
-    if assignment.key:
-        fields["aid"] = assignment.key
-    return fields | {"timestamp": result.timestamp}
+        fields["file-layout"] = "prpll"  # AutoPrimeNet sends only lines that hold a program name that it knows
+    return json.dumps(fields, separators=(",", ":"))
 
 
-def _prp_fields(result: Result) -> dict[str, Any]:
+def with_key(line: str, key: str | None) -> str:
+    if key is None:
+        return line
+    return f'{line[:-1]},"aid":"{key}"}}' if line.startswith("{") else f"{line}, AID: {key}"
+
+
+def _text_line(exponent: int, outcome: LucasOutcome) -> str:
+    # AutoPrimeNet crashes on a line with "CUDALucas v" whose exponent has under six digits or length under three.
+    is_readable = exponent >= 100_000 and outcome.history.length >= 100 * K
+    program = f"CUDALucas v2.06-pylucas-{__version__}" if is_readable else f"pylucas v{__version__}"
+    verdict = "P" if outcome.is_prime else f"C, 0x{outcome.res64:016x}"
+    return f"M( {exponent} ){verdict}, offset = {outcome.shift}, n = {format_length(outcome.history.length)}, {program}"
+
+
+def _prp_fields(assignment: Assignment, outcome: PrpOutcome, proof: StagedProof | None) -> dict[str, Any]:
     fields: dict[str, Any] = {
         "worktype": "PRP-3",
-        "res64": f"{result.res64:016X}",
-        "residue-type": result.assignment.residue_type,
-        "res2048": f"{result.residue % 2**2048:0512X}",
-        "errors": {"gerbicz": result.errors.gerbicz},
+        "res64": f"{outcome.res64:016X}",
+        "residue-type": outcome.residue_type,
+        "res2048": f"{outcome.res2048:0512X}",
+        "errors": {"gerbicz": outcome.history.errors.gerbicz},
     }
-    if factors := result.assignment.factors:
-        fields["known-factors"] = [gmpy2.digits(factor) for factor in factors]  # str() stops at 4300 digits
-    if result.proof_power:
-        fields["proof"] = {"version": 2, "power": result.proof_power, "hashsize": 64, "md5": result.proof_md5}
+    if assignment.factors:
+        fields["known-factors"] = [gmpy2.digits(factor) for factor in assignment.factors]  # str() stops at 4300 digits
+    if proof:
+        fields["proof"] = {"version": 2, "power": proof.power, "hashsize": 64, "md5": proof.md5}
     return fields
+
+
+def end_of_results(path: Path) -> int:
+    """The offset at which the next line will go."""
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
+def append_once(path: Path, line: str, offset: int, unfinished: Iterable[str]) -> None:
+    """Put `line` on the disk, unless an earlier call got it there; `offset` was the file's end before the first call.
+
+    The caller holds the file's lock. The file is changed in place, because AutoPrimeNet watches its inode.
+    `unfinished` are the lines whose writing may have been cut short. A last line that is the start of one of them is
+    completed, since half a result crashes AutoPrimeNet; any other last line only gets its missing newline.
+    """
+    with path.open("a+b") as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(0)
+        content = file.read().rstrip(b"\0")  # a power cut can leave zeros in the place of the last write
+        if len(content) < size:
+            file.truncate(len(content))
+    addition = b""
+    if torn := content[content.rfind(b"\n") + 1 :].removeprefix(b"\xef\xbb\xbf"):
+        whole = next((text for text in map(str.encode, (line, *unfinished)) if text.startswith(torn)), torn)
+        addition = whole[len(torn) :] + b"\n"
+    # A file that is shorter than it was has been edited, and the line may then be anywhere.
+    since = (content + addition)[offset if offset <= size else 0 :]
+    if line.encode() not in since.splitlines():
+        addition += line.encode() + b"\n"
+    atomic.append(path, addition)
