@@ -1,0 +1,62 @@
+# make run    install into .venv, and start the service in work/ (ARGS="-d 1" passes flags)
+# make test   run the tests; those that need a card are skipped without one
+# make lint   ruff and mypy
+# make soak   the fault-injection tests at their full counts
+
+PYTHON ?= python3
+
+# The CuPy extra to install: cuda13, cuda12 or none. CUDA 13 needs driver 580, and compiles only for compute
+# capability 7.5 and later; CUDA 12 serves every other card. A driver too old to answer the second query gets it too.
+ifndef CUPY
+CUPY := $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU ' || { echo none; exit; }; \
+	nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>&1 | \
+	LC_ALL=C awk -F, '$$1 + 0 < 580 || $$2 + 0 < 7.5 { old = 1 } END { print old ? "cuda12" : "cuda13" }')
+endif
+ifeq ($(filter $(CUPY),cuda12 cuda13 none),)
+$(error CUPY is "$(CUPY)", but must be cuda12, cuda13 or none)
+endif
+
+# The tests compile for old cards, which takes CUDA 12, and one environment holds one CuPy.
+DEV := $(if $(filter cuda13,$(CUPY)),.venv/dev,.venv)
+RUN_EXTRAS := $(if $(filter none,$(CUPY)),,[$(CUPY)])
+DEV_EXTRAS := $(if $(filter none,$(CUPY)),[dev],[dev,cuda12])
+PIP := -m pip --disable-pip-version-check --quiet
+
+# $(call prepare,FOLDER,EXTRAS,RIVAL): make the environment, remove the rival CuPy from it, and install pylucas.
+define prepare
+@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+	{ echo "pylucas needs Python 3.11 or later. Name one with: make PYTHON=python3.12 $(MAKECMDGOALS)" >&2; exit 2; }
+test -x $(1)/bin/pip || $(PYTHON) -m venv $(1)
+@if [ -d $(1)/lib/python*/site-packages/cupy_$(3)x-*.dist-info ]; then \
+	rm -f $(1)/installed-* $(1)/tools-*; $(1)/bin/python $(PIP) uninstall --yes cupy-$(3)x; fi
+$(1)/bin/python $(PIP) install --editable '.$(2)'
+@touch $@
+endef
+
+.PHONY: run install test lint soak
+
+run: install work/CUDALucas.ini work/worktodo.txt
+	cd work && exec ../.venv/bin/pylucas $(ARGS)
+
+install: .venv/installed-$(CUPY)
+
+test: $(DEV)/tools-$(CUPY)
+	$(DEV)/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+lint: $(DEV)/tools-$(CUPY)
+	$(DEV)/bin/ruff check .
+	$(DEV)/bin/ruff format --check .
+	$(DEV)/bin/mypy
+
+soak: $(DEV)/tools-$(CUPY)
+	PYLUCAS_SOAK=1 $(DEV)/bin/pytest -m soak --timeout 0 -rP $(ARGS)
+
+# No prerequisite, so that a newer shipped file never replaces the user's.
+work/CUDALucas.ini work/worktodo.txt:
+	mkdir -p work && cp $(@F) $@
+
+.venv/installed-$(CUPY): pyproject.toml
+	$(call prepare,.venv,$(RUN_EXTRAS),$(if $(RUN_EXTRAS),$(filter-out $(CUPY),cuda12 cuda13)))
+
+$(DEV)/tools-$(CUPY): pyproject.toml
+	$(call prepare,$(DEV),$(DEV_EXTRAS),cuda13)
