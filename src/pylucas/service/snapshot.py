@@ -28,8 +28,8 @@ class Progress:
     """How often each check has failed in this test."""
     checkpoint_time: float | None = None
     """When a checkpoint last reached the disk, in seconds since the epoch."""
-    proof: float | None = None
-    """The share of the proof that is built, from 0 to 1, while it is being built."""
+    task: tuple[str, float] | None = None
+    """Work beside the iterations, such as building the proof: its name, and the share done from 0 to 1."""
 
     @property
     def percent(self) -> float:
@@ -56,5 +56,7 @@ class Snapshot:
     """The full path of the queue that it works on; None when it tests one exponent."""
     queue: tuple[tuple[int, int], ...] = ()
     """The exponent and the number of iterations of every usable line in the work file, running or not."""
+    metrics_file: str | None = None
+    """The full path of MetricsFile. Instances that name the same file all appear in it."""
     failure: str | None = None
     """Why it stopped, if not by request."""

@@ -1,0 +1,83 @@
+"""Where every command starts and ends: dispatch, and turning failures into a sentence and an exit status."""
+
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pylucas.errors import RunError, UsageError
+from pylucas.service.outlet import Outlet
+
+SUBCOMMANDS = {name: name for name in ("bench", "gfn", "init", "status", "verify")} | {"service": "install"}
+"""The module in this package of each, which offers `run(arguments) -> int` and is imported only when used."""
+
+_FAILURE, _WRONG_USAGE = 1, 2
+_SET_PROCESS_NAME = 15  # PR_SET_NAME
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the `pylucas` command with these arguments, or the process's own, and return its exit status."""
+    _take_process_name()
+    _prepare_streams()
+    try:
+        return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+    except SystemExit as request:  # from argparse, after --help
+        return request.code if isinstance(request.code, int) else _FAILURE
+    except UsageError as error:
+        return _fail(str(error), _WRONG_USAGE)
+    except RunError as error:
+        return _fail(str(error), _FAILURE)
+    except BrokenPipeError:
+        return _FAILURE
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.", _FAILURE)
+    except MemoryError:
+        return _fail("The machine has run out of memory.", _FAILURE)
+    except KeyboardInterrupt:
+        return _fail("Interrupted before the end.", _FAILURE)
+    finally:
+        _flush_streams()
+
+
+def _dispatch(words: list[str]) -> int:
+    module = "classic"
+    if words and words[0] in SUBCOMMANDS:
+        module = SUBCOMMANDS[words.pop(0)]
+    return int(importlib.import_module(f"pylucas.cli.{module}").run(words))
+
+
+def _fail(message: str, status: int) -> int:
+    _flush_streams()
+    with suppress(OSError):
+        sys.stderr.write(Outlet(2).format(f"Error: {message}", warning=True))
+    return status
+
+
+def _take_process_name() -> None:
+    """Cron lines look for the name with pgrep. A launcher that goes through env or sh leaves it as `python`."""
+    if Path(sys.argv[0]).name == "CUDALucas":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_SET_PROCESS_NAME, b"CUDALucas", 0, 0, 0)
+
+
+def _prepare_streams() -> None:
+    """A closed stream would pass its number on to the next file opened, and our lines would land in that."""
+    for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
+        stream = getattr(sys, name)
+        if stream is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), "w" if descriptor else "r"))
+        elif descriptor and isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace", line_buffering=True)
+
+
+def _flush_streams() -> None:
+    """Output that nobody takes is dropped here, or else Python would complain of it at exit."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -1,0 +1,147 @@
+"""The flags of `pylucas` without a subcommand: CUDALucas's, and ours."""
+
+import argparse
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from pylucas import __version__
+from pylucas.cli.entry import SUBCOMMANDS
+from pylucas.cli.parsing import Parser, checked, closest
+from pylucas.engine.request import ENGINE_NAMES
+from pylucas.errors import UsageError
+from pylucas.files import values
+from pylucas.files.assignment import check_exponent
+from pylucas.files.settings import DEFAULT_INI, KEY_BY_FIELD
+
+_USAGE = "pylucas [FLAGS] [EXPONENT | WORKFILE]\n       pylucas COMMAND [--help]"
+_DESCRIPTION = """\
+Tests Mersenne numbers 2^p - 1 for primality on an NVIDIA GPU; a replacement for CUDALucas.
+It works through worktodo.txt in the current folder, appends to results.txt, and waits for more.
+Edit CUDALucas.ini at any time: it is read again when saved. Ctrl-C saves a checkpoint and stops.
+
+examples:
+  pylucas 86243                      test one exponent (this one gives a prime) and exit
+  pylucas init work && cd work       make a folder with a commented ini and an empty work file
+  echo Test=110503 >> worktodo.txt   queue a test, also while pylucas runs
+  pylucas                            work through the queue, resuming from any checkpoint
+  pylucas -d 1                       the same on a second card, sharing the queue
+  pylucas status                     from another terminal: progress, speed and ETA
+
+commands:
+  init [FOLDER]                      write a commented ini and an empty work file
+  status [--json]                    show what runs in this folder
+  service install [--user]           set up the systemd service
+  bench [--json] [--prp] [P ...]     time the iterations on this card
+  verify FILE                        check a PRP proof
+  gfn N START END                    sieve Generalized Fermat numbers"""
+_EPILOG = "exit status: 0 done or stopped cleanly, 1 a failure at run time, 2 wrong usage or settings"
+
+_LARGEST_ERROR_LIMIT = 47
+_LOOKS_LIKE_A_NUMBER = re.compile(r"[Mm]?[-+0-9][-+0-9,._'^*e ]*[KkMm]?")
+
+
+def parse_flags(words: list[str]) -> argparse.Namespace:
+    """Beside the flags, the result has `exponent`, and `overrides` for the fields of `Settings`."""
+    parser = Parser("", _DESCRIPTION, usage=_USAGE, epilog=_EPILOG)
+    parser.add_argument("-v", "--version", action="version", version=f"pylucas v{__version__}")
+    parser.add_argument("target", nargs="?", help=argparse.SUPPRESS)
+    _add_work_flags(parser.add_argument_group("what to do"))
+    _add_setting_flags(parser.add_argument_group("settings (each beats the ini key in brackets)"))
+    _add_mode_flags(parser.add_argument_group("checking and tuning the card"))
+    if first := next((word for word in words if word in SUBCOMMANDS and _is_misplaced(word, words)), None):
+        parser.error(f"the command must come first, as in `pylucas {first} ...`")
+    flags = parser.parse(["--help"] if words == ["help"] else words)
+    flags.overrides = _overrides(flags)
+    flags.exponent = None
+    if flags.target is not None:
+        _read_target(flags)
+    if flags.prp and flags.exponent is None:
+        parser.error("--prp needs an exponent; in the work file, a PRP= line asks for a PRP test")
+    return flags
+
+
+def _add_work_flags(group: Any) -> None:
+    ini = checked(values.file)
+    group.add_argument("-i", dest="ini", type=ini, default=DEFAULT_INI, metavar="FILE", help="use this ini file")
+    group.add_argument("--prp", action="store_true", help="give EXPONENT a PRP test, not a Lucas-Lehmer test")
+    group.add_argument("--exit-when-idle", action="store_true", help="exit when no usable work is left")
+    positive = checked(values.integer_in(1))
+    group.add_argument("--stop-at", type=positive, metavar="K", help="report, save and exit after iteration K")
+
+
+def _add_setting_flags(group: Any) -> None:
+    def add(flag: str, field: str, text: str, **options: Any) -> None:
+        key = KEY_BY_FIELD[field]
+        if "action" not in options:
+            options = {"type": checked(key.parse), "metavar": "N"} | options
+        group.add_argument(flag, dest=field, default=None, help=f"{text} [{key.name}]", **options)
+
+    add("-d", "device_number", "the card's number in nvidia-smi, or its UUID")
+    add("--engine", "engine", ", ".join(ENGINE_NAMES), metavar="NAME")
+    add("-f", "fft_length", "such as 4096K or 4M; 0 is automatic", metavar="LENGTH")
+    add("-c", "checkpoint_iterations", "iterations between checkpoints")
+    add("-x", "report_iterations", "iterations between report lines")
+    add("-e", "error_limit", "round-off limit in hundredths, 1 to 47", type=checked(_error_limit))
+    add("-s", "save_folder", "keep a copy of every checkpoint there", metavar="FOLDER")
+    add("-polite", "polite_value", "pause every N iterations; 0 is off", type=checked(values.integer_in(0)))
+    add("-k", "interactive", "act on keys; h lists them", action="store_true")
+    add("-info", "print_device_info", "describe the card at the start", action="store_true")
+    add("-threads", "threads", "accepted, with no effect", type=checked(values.integer_in(0)), nargs=2)
+
+
+def _add_mode_flags(group: Any) -> None:
+    number = checked(values.integer_in(0))
+    group.add_argument(
+        "-r", dest="selftest", type=number, nargs="?", const=0, metavar="1", help="self-test; -r 1 is the long one"
+    )
+    for flag, names, text in (
+        ("-memtest", ("BLOCKS", "PASSES"), "test that many 25 MiB blocks of the card's memory"),
+        ("-cufftbench", ("FROM", "TO", "PASSES"), "tune the lengths FROM to TO, in K, and write `<gpu> fft.txt`"),
+        ("-threadbench", ("FROM", "TO", "PASSES", "MODE"), "the same, and write `<gpu> threads.txt`"),
+    ):
+        group.add_argument(flag, type=number, nargs=len(names), metavar=names, help=text)
+
+
+def _error_limit(text: str) -> int:
+    """Old command lines may lean on CUDALucas's clamping."""
+    limit = min(max(values.integer_in(0)(text), 1), _LARGEST_ERROR_LIMIT)
+    if limit != int(text):
+        print(f"Warning: -e must be from 1 to {_LARGEST_ERROR_LIMIT}; using {limit}.", file=sys.stderr)
+    return limit
+
+
+def _is_misplaced(command: str, words: list[str]) -> bool:
+    """Whether the word is a command after flags, and not the name of a file or folder."""
+    return words[words.index(command) - 1] not in ("-i", "-s") and not Path(command).is_file()
+
+
+def _overrides(flags: argparse.Namespace) -> dict[str, object]:
+    overrides = {field: value for field, value in vars(flags).items() if field in KEY_BY_FIELD and value is not None}
+    if flags.save_folder is not None:
+        overrides["save_all_checkpoints"] = True
+    if flags.polite_value is not None:
+        overrides |= {"polite": flags.polite_value > 0, "polite_value": flags.polite_value or 100}
+    if flags.threads is not None:
+        overrides["threads"] = tuple(flags.threads)
+    return overrides
+
+
+def _read_target(flags: argparse.Namespace) -> None:
+    """The one word that is not a flag is an exponent or the work file. A slip must not pass for a new work file."""
+    word = flags.target
+    try:
+        if number := re.fullmatch(r"[Mm]?0*([0-9]+)", word):
+            flags.exponent = int(number[1][:20])  # twenty digits are too large already
+            check_exponent(flags.exponent)
+            return
+        flags.overrides["work_file"] = path = values.file(word)
+    except ValueError as error:
+        raise UsageError(f'Cannot test "{word}": {error}.') from None
+    if path.exists():
+        return
+    if _LOOKS_LIKE_A_NUMBER.fullmatch(word):
+        raise UsageError(f'"{word}" is neither a work file nor an exponent in plain digits, such as 86243.')
+    if command := closest(word, SUBCOMMANDS) if word.isalpha() else None:
+        raise UsageError(f'"{word}" is neither a command nor a work file; did you mean `pylucas {command}`?')

@@ -1,0 +1,65 @@
+"""An argument parser whose complaints are one sentence, and which suggests the flag that was meant."""
+
+import argparse
+import difflib
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn, TypeVar
+
+from pylucas.errors import UsageError
+
+Value = TypeVar("Value")
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str, **options: Any) -> None:
+        super().__init__(
+            prog=f"pylucas {command}".strip(),
+            description=description,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+            **options,
+        )
+
+    def parse(self, words: Sequence[str]) -> argparse.Namespace:
+        """Flags are whole words: left to itself, argparse would read -inof as `-i nof`."""
+        flags = list(self._option_string_actions)
+        for word in words:
+            if word == "--":
+                break
+            if re.match(r"-[^0-9.]", word) and (flag := word.partition("=")[0]) not in flags:
+                self.error(f"there is no flag {flag}{_suggestion(flag, flags)}")
+        return self.parse_args(words)
+
+    def error(self, message: str) -> NoReturn:
+        sentence = message[0].upper() + message[1:] + ("" if message.endswith("?") else ".")
+        raise UsageError(f"{sentence} See `{self.prog} --help`.")
+
+
+def checked(parse: Callable[[str], Value]) -> Callable[[str], Value]:
+    """Make an argparse `type` of a parser that gives the cause in a ValueError, which argparse would hide."""
+
+    def convert(text: str) -> Value:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(f'"{text}" will not do, as {error}') from None
+
+    return convert
+
+
+def closest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """Return the choice that a word is most likely a misspelling of. Letter case and leading dashes do not count."""
+    plain = {choice.lstrip("-").lower(): choice for choice in choices}
+    matches = difflib.get_close_matches(word.lstrip("-").lower(), plain, 1, cutoff)
+    return plain[matches[0]] if matches else None
+
+
+def _suggestion(flag: str, flags: list[str]) -> str:
+    joined = re.fullmatch(r"(-[a-z]+)([0-9].*)", flag)
+    if joined and joined[1] in flags:
+        return f"; did you mean {joined[1]} {joined[2]}?"
+    stem = flag.lstrip("-").lower()
+    longer = (name for name in flags if len(stem) > 2 and name.lstrip("-").startswith(stem))
+    meant = closest(flag, flags) or next(longer, None)
+    return f"; did you mean {meant}?" if meant else ""

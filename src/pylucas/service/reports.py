@@ -1,0 +1,154 @@
+"""The lines that a test prints, in CUDALucas's formats."""
+
+import re
+import time
+from dataclasses import dataclass
+
+from pylucas import __version__
+from pylucas.device.cards import Card
+from pylucas.engine.lengths import format_length
+from pylucas.files.settings import Settings
+from pylucas.service.snapshot import Progress
+from pylucas.service.units import duration_text, eta_text, speed_text
+
+PROGRAM = f"CUDALucas v2.06-pylucas-{__version__}"
+"""The name of the format, then ours."""
+
+_CODE = re.compile(r"%(?:([xqQcd])(.?)|(.?))", re.DOTALL)
+_CLOCK_CODES = {"a": "%a", "M": "%b", "D": "%d", "y": "%y", "h": "%H", "m": ":%M", "s": ":%S", "z": "%Z"}
+
+
+@dataclass(frozen=True)
+class Report:
+    progress: Progress
+    res64: int
+    shift: int
+    iterations: int
+    """Since the last report, as `seconds` is."""
+    seconds: float
+
+    @property
+    def seconds_per_iteration(self) -> float:
+        return self.seconds / max(self.iterations, 1)
+
+    @property
+    def eta_seconds(self) -> float:
+        eta = self.progress.eta_seconds
+        return (self.progress.total - self.progress.iteration) * self.seconds_per_iteration if eta is None else eta
+
+
+class Reporter:
+    """Counts reports across tests, for the header."""
+
+    def __init__(self) -> None:
+        self._header: str | None = None
+        self._since_header = 0
+
+    def lines(
+        self, settings: Settings, progress: Progress, res64: int, shift: int, iterations: int, seconds: float
+    ) -> list[str]:
+        """Return the report line, after the header if that is due."""
+        report = Report(progress, res64, shift, iterations, seconds)
+        interval = settings.output_h_interval
+        if interval <= 0:
+            self._header = None
+            return [expand(settings.output_string, report) if interval else traditional_line(report)]
+        lines = [expand(settings.output_string, report)]
+        if self._header != settings.output_header or 1 < interval <= self._since_header:
+            self._header, self._since_header = settings.output_header, 0
+            lines.insert(0, self._header)
+        self._since_header += 1
+        return lines
+
+
+def expand(template: str, report: Report) -> str:
+    """Replace the % codes of an OutputString. An unknown code is dropped."""
+    texts, numbers = _texts(report), _numbers(report)
+    now = time.localtime()
+
+    def replacement(match: re.Match[str]) -> str:
+        number_code, digit, code = match.groups()
+        if number_code:
+            return _cut(numbers[number_code], digit)
+        return time.strftime(_CLOCK_CODES[code], now) if code in _CLOCK_CODES else texts.get(code, "")
+
+    return _CODE.sub(replacement, template)
+
+
+def _texts(report: Report) -> dict[str, str]:
+    progress = report.progress
+    return {
+        "p": f"{progress.exponent:9}",
+        "P": f"M{progress.exponent}".rjust(10),
+        "i": f"{progress.iteration:9}",
+        "o": f"{report.shift:9}",
+        "f": format_length(progress.length).rjust(6),
+        "F": f"{progress.length:8}",
+        "r": f"0x{report.res64:016x}",
+        "R": f"0x{report.res64:016X}",
+        "C": duration_text(report.seconds).rjust(12),
+        "T": eta_text(report.eta_seconds).rjust(12),
+        "N": PROGRAM,
+        "%": "%",
+    }
+
+
+def _numbers(report: Report) -> dict[str, str]:
+    return {
+        "x": f"{report.progress.roundoff:7.5f}",
+        "q": f"{1000 * report.seconds_per_iteration:9.5f}",
+        "Q": f"{report.iterations / report.seconds if report.seconds else 0:10.5f}",
+        "c": f"{report.seconds:10.5f}",
+        "d": f"{report.progress.percent:10.5f}",
+    }
+
+
+def _cut(number: str, digit: str) -> str:
+    """Keep this many of the five decimals, without rounding. Anything but a digit from 0 to 4 keeps all."""
+    return number[: int(digit) - 5].removesuffix(".") if digit in ("0", "1", "2", "3", "4") else number
+
+
+def timing_line(report: Report) -> str:
+    """The traditional line as far as the speed, which is where the self-test's ends."""
+    progress = report.progress
+    return (
+        f"Iteration {progress.iteration} / {progress.exponent}, 0x{report.res64:016x}, "
+        f"{format_length(progress.length)}, {PROGRAM}, error = {progress.roundoff:.5f}, "
+        f"real: {duration_text(report.seconds)}, {speed_text(report.seconds_per_iteration)}"
+    )
+
+
+def traditional_line(report: Report) -> str:
+    progress = report.progress
+    percent = 100 * progress.iteration / progress.exponent if progress.kind == "LL" else progress.percent
+    return f"{timing_line(report)}, ETA: {duration_text(report.eta_seconds)}, {percent:5.2f}%"
+
+
+def start_lines(progress: Progress, card: Card | None) -> list[str]:
+    length = format_length(progress.length)
+    work = {"LL": "a Lucas-Lehmer test", "PRP": "a PRP test", "Cert": "a certification"}[progress.kind]
+    using = f"Using the {progress.engine} engine{f' on {card}' if card else ''} for {work}."
+    if not progress.iteration:
+        return [using, f"Starting M{progress.exponent} fft length = {length}"]
+    return [
+        using,
+        f"Continuing M{progress.exponent} @ iteration {progress.iteration + 1} "
+        f"with fft length {length}, {progress.percent:5.2f}% done",
+    ]
+
+
+def finish_line(progress: Progress, is_prime: bool, res64: int | None, total_seconds: float) -> str:
+    """Only a Lucas-Lehmer test gets CUDALucas's line, so that a probable prime is never read as a proven one."""
+    length = format_length(progress.length)
+    ending = f"{PROGRAM}, estimated total time = {duration_text(total_seconds)}"
+    residue = "" if res64 is None else f"0x{res64:016x}, "
+    if progress.kind == "LL":
+        verdict = f"P, n = {length}" if is_prime else f"C, {residue}{length}"
+        return f"M( {progress.exponent} ){verdict}, {ending}\n"
+    if progress.kind == "Cert":
+        return f"M{progress.exponent} Cert done, {length}, {ending}\n"
+    return f"M{progress.exponent} PRP: {'probable prime' if is_prime else 'composite'}, {residue}{length}, {ending}\n"
+
+
+def stop_line(signal_name: str, total_seconds: float) -> str:
+    return f"\t{signal_name} caught, writing checkpoint. Estimated time spent so far: {duration_text(total_seconds)}\n"

@@ -1,0 +1,98 @@
+"""What each interactive key does. Of a pair, the capital raises and the small letter lowers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pylucas.files.settings import KEYS, Settings
+
+
+@dataclass(frozen=True)
+class Action:
+    reply: Sequence[str] = ()
+    changes: Mapping[str, object] = field(default_factory=dict)
+    """New values for the fields of `Settings` of these names."""
+    request: Literal["longer", "shorter", "reset_timer", "reload"] | None = None
+
+
+_LADDER = [digit * 10**power for power in range(10) for digit in (1, 2, 5)]
+_POLITE_LADDER = [rung for rung in _LADDER if rung <= 100]
+_BLOCK_SIZES = [32, 64, 128, 256, 512, 1024]
+_NO_EFFECT = " (no effect in pylucas)"
+
+_DIALS: dict[str, tuple[str, str, Sequence[int]]] = {
+    "r": ("error_reset", "error_reset", range(0, 101, 5)),
+    "t": ("checkpoint_iterations", "checkpoint_iter", _LADDER),
+    "y": ("report_iterations", "report_iter", _LADDER),
+    "u": ("error_iterations", "error_iter", _LADDER),
+    "q": ("sleep_value", "sleep value", _LADDER),
+    "i": ("error_limit", "error_limit", range(20, 48)),
+    "o": ("polite_value", "polite interval", _POLITE_LADDER),
+}
+"""For each letter: the field, its name in the reply, and the values that it steps through."""
+
+_HELP = (
+    " -- p polite on/off       s keep all checkpoints  n restart the ETA     m re-read the ini    z settings",
+    " -- F/f FFT length        T/t checkpoint interval Y/y report interval   O/o polite interval",
+    " -- U/u round-off checks  I/i round-off limit     R/r error ageing      Ctrl-C saves and stops",
+)
+
+_FIXED = {
+    "n": Action([" -- resetting timer."], request="reset_timer"),
+    "m": Action([" -- refreshing output format options."], request="reload"),
+    "F": Action([" -- Increasing fft length."], request="longer"),
+    "f": Action([" -- Decreasing fft length."], request="shorter"),
+    "h": Action(_HELP),
+    "?": Action(_HELP),
+}
+
+_SWITCHES: dict[str, tuple[str, Callable[[Settings, bool], str]]] = {
+    "p": ("polite", lambda settings, on: f"polite = {settings.polite_value * on}"),
+    "x": ("sleep", lambda settings, on: f"sleep = {settings.sleep_value * on}{_NO_EFFECT}"),
+    "s": ("save_all_checkpoints", lambda _, on: f"{'enabling' if on else 'disabling'} -s."),
+    "b": ("big_carry", lambda _, on: f"Using {64 if on else 32} bit rcb and splice kernels.{_NO_EFFECT}"),
+}
+
+
+def press(key: str, settings: Settings) -> Action:
+    """A key that means nothing gives an empty action."""
+    if key in _SWITCHES:
+        name, reply = _SWITCHES[key]
+        on = not getattr(settings, name)
+        return Action([f" -- {reply(settings, on)}"], {name: on})
+    if key.lower() in _DIALS:
+        return _turn_dial(key, settings)
+    if key in ("W", "w", "E", "e"):
+        return _resize_blocks(key, settings)
+    if key == "z":
+        return Action([" -- current settings:", *(f"    {entry.name:<22}{entry.show(settings)}" for entry in KEYS)])
+    return _FIXED.get(key, Action())
+
+
+def _turn_dial(key: str, settings: Settings) -> Action:
+    name, label, rungs = _DIALS[key.lower()]
+    old = getattr(settings, name)
+    new = _step(old, rungs, up=key.isupper())
+    if new == old and name == "polite_value":
+        new = rungs[0] if key.isupper() else rungs[-1]
+    remark = f"{_NO_EFFECT}; Ctrl-C stops" if name == "sleep_value" else ""
+    return Action([f" -- {label} {_verb(key)} to {new}{remark}"], {name: new})
+
+
+def _resize_blocks(key: str, settings: Settings) -> Action:
+    index = "we".index(key.lower())
+    threads = list(settings.threads)
+    threads[index] = _step(threads[index], _BLOCK_SIZES, up=key.isupper())
+    reply = f" -- {('square', 'splice')[index]} threads {_verb(key)} to {threads[index]}{_NO_EFFECT}"
+    return Action([reply], {"threads": tuple(threads)})
+
+
+def _step(value: int, rungs: Sequence[int], *, up: bool) -> int:
+    """Return the next rung above or below, or the value itself at the end of the ladder."""
+    if up:
+        return min((rung for rung in rungs if rung > value), default=value)
+    return max((rung for rung in rungs if rung < value), default=value)
+
+
+def _verb(key: str) -> str:
+    return "increased" if key.isupper() else "decreased"
