@@ -12,7 +12,7 @@ Kind: TypeAlias = Literal["LL", "PRP", "Cert"]
 
 @dataclass(frozen=True, slots=True)
 class Assignment:
-    """Two are equal when one is a repeat of the other, wherever they stand and whatever length they name."""
+    """Two are equal when one is a repeat of the other, whatever length they name."""
 
     kind: Kind
     exponent: int
@@ -28,7 +28,6 @@ class Assignment:
     """The FFT length in words that the line names; 0 is none."""
     wants_p_minus_1: bool = field(default=False, compare=False)
     """The line says that P-1 factoring is still to be done."""
-    line_number: int = field(default=0, compare=False)
 
     def is_same_work(self, other: "Assignment") -> bool:
         """Whether one computation answers both, whatever their keys."""

@@ -41,7 +41,7 @@ def file_beside(path: Path) -> Iterator[BinaryIO]:
     """Yield the empty file `temporary_name(path)`, which is ours alone. It is deleted unless it has been renamed."""
     temporary = temporary_name(path)
     while True:
-        with open(os.open(temporary, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "r+b") as file:
+        with os.fdopen(os.open(temporary, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "r+b") as file:
             lock_byte(file.fileno(), wait=True)
             if not is_open_as(temporary, file.fileno()):
                 continue  # the writer that we waited for has renamed it
@@ -74,19 +74,35 @@ def sweep(folder: Path) -> None:
 
 
 def append(path: Path, data: bytes) -> None:
-    """Append in place, creating the file if need be. What a failed call has written is taken back."""
+    """Append in place, creating the file if need be. A write that fails part of the way is taken back."""
     with path.open("ab", buffering=0) as file:
-        size, written = file.seek(0, os.SEEK_END), 0
-        try:
-            while written < len(data):
-                written += os.write(file.fileno(), data[written:])
-            os.fsync(file.fileno())
-        except OSError:
-            with suppress(OSError):
-                if os.fstat(file.fileno()).st_size == size + written:  # or else another has appended too
-                    file.truncate(size)
-            raise
+        append_to(file.fileno(), data)
     sync_folder(path.parent)
+
+
+def append_to(descriptor: int, data: bytes) -> None:
+    """`append`, for a file that is already open for appending."""
+    size, written = os.fstat(descriptor).st_size, 0
+    try:
+        while written < len(data):
+            written += os.write(descriptor, data[written:])
+    except OSError:
+        with suppress(OSError):
+            if os.fstat(descriptor).st_size == size + written:  # or else another has appended too
+                os.ftruncate(descriptor, size)
+        raise
+    os.fsync(descriptor)
+
+
+def try_link(source: Path, target: Path) -> bool:
+    """Give a file a second name, which must be new. Return False where there are no hard links."""
+    try:
+        os.link(source, target)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EMLINK, errno.EXDEV):
+            raise
+        return False
+    return True
 
 
 def rename(source: Path, target: Path) -> None:

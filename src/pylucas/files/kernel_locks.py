@@ -3,8 +3,10 @@
 import errno
 import fcntl
 import os
+import re
 import signal
 import struct
+from pathlib import Path
 
 _FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
 _NO_LOCKS_HERE = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL)
@@ -45,7 +47,14 @@ def has_writer(descriptor: int) -> bool | None:
         set_lease(descriptor, fcntl.F_RDLCK)
         set_lease(descriptor, fcntl.F_UNLCK)
     except BlockingIOError:
-        return True
+        return None if _is_on_network(descriptor) else True
     except OSError:
         return None
     return False
+
+
+def _is_on_network(descriptor: int) -> bool:
+    """NFS and SMB refuse a lease in the same words as a disk on which the file has a writer."""
+    device = os.fstat(descriptor).st_dev
+    pattern = rf" {os.major(device)}:{os.minor(device)} .* - (nfs|cifs|smb)"
+    return re.search(pattern.encode(), Path("/proc/self/mountinfo").read_bytes()) is not None

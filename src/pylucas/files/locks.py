@@ -18,7 +18,6 @@ from pylucas.files.claims import Claim, claim_name
 
 _MARK = b"pylucas-lock 1 "
 _MARK_IN_FOLDER = "owner"
-_NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EMLINK, errno.EXDEV)
 _OTHER_HOST_SECONDS = 30
 """A claim may not reach across hosts, so another host's lock must also be far older than any that is in use."""
 
@@ -72,11 +71,7 @@ def _create(lock: Path) -> bool:
     mark = _MARK + os.fsencode(f"{socket.gethostname()} {os.getpid()}\n")
     try:
         atomic.append(staged, mark)  # synced, or a power cut could leave an empty lock, which is not ours to break
-        try:
-            os.link(staged, lock)
-        except OSError as error:
-            if error.errno not in _NO_HARD_LINKS:
-                raise
+        if not atomic.try_link(staged, lock):
             # Without hard links the lock is a folder: renaming one never replaces a file, and it too stops O_EXCL.
             staged.unlink()
             staged.mkdir()

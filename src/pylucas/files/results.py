@@ -78,15 +78,14 @@ def _prp_fields(assignment: Assignment, outcome: PrpOutcome, proof: StagedProof 
 
 
 def end_of_results(path: Path) -> int:
-    """The offset at which the next line will go."""
-    try:
-        return path.stat().st_size
-    except FileNotFoundError:
-        return 0
+    """The offset past the last whole line. Creates the file, and so raises OSError if it cannot be written."""
+    with path.open("a+b") as file:
+        file.seek(0)
+        return file.read().rfind(b"\n") + 1
 
 
 def append_once(path: Path, line: str, offset: int, unfinished: Iterable[str]) -> None:
-    """Put `line` on the disk, unless an earlier call got it there; `offset` was the file's end before the first call.
+    """Put `line` on the disk, unless an earlier call got it there; `offset` is `end_of_results` from before those.
 
     The caller holds the file's lock. The file is changed in place, because AutoPrimeNet watches its inode.
     `unfinished` are the lines whose writing may have been cut short. A last line that is the start of one of them is

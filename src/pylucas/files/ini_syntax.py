@@ -1,0 +1,75 @@
+"""The lines of an ini file as keys and values, before anything is made of the values."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from configobj import ConfigObj, ConfigObjError
+
+from pylucas.files.settings import KEYS, Key
+from pylucas.files.text import BLANKS, is_too_long, lines
+
+KEY_BY_NAME = {key.name.lower(): key for key in KEYS}
+_NOT_A_SETTING = re.compile(r"#|;|//|\\\\|\[[^\]=]*\]$")
+_WORD_COMMENT = re.compile(r"#|;|//|\\\\")
+_PATH_COMMENT = re.compile(r"\s(?:#|;|//|\\\\)")
+_QUOTED = re.compile("""(?:"([^"]*)"|'([^']*)'|\u201c([^\u201d]*)\u201d|\u2018([^\u2019]*)\u2019)""")
+_LONGEST_WORD_LINE = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    number: int
+    line: str
+    key: Key | None = None
+    """None for a line that does not have a known key before an equals sign."""
+    value: str = ""
+
+
+def entries(text: str) -> Iterator[Entry]:
+    """Yield every line but blanks, comments and section headers."""
+    numbered = {
+        number: line[1]
+        for number, line in enumerate(lines(text), 1)
+        if (bare := line[1].strip(BLANKS)) and not _NOT_A_SETTING.match(bare)
+    }
+    keys = {number: key for number, line in numbered.items() if (key := _key_of(line))}
+    words = _parse_words({number: numbered[number] for number, key in keys.items() if key.syntax == "word"})
+    for number, line in numbered.items():
+        if (key := keys.get(number)) is None:
+            yield Entry(number, line)
+            continue
+        value = words.get(number, line.partition("=")[2])
+        if key.syntax != "verbatim":
+            value = _bare(value, _PATH_COMMENT if key.syntax == "path" else _WORD_COMMENT)
+        yield Entry(number, line, key, value)
+
+
+def _key_of(line: str) -> Key | None:
+    name, equals, _ = line.partition("=")
+    return KEY_BY_NAME.get(name.strip(BLANKS).lower()) if equals and not is_too_long(line) else None
+
+
+def _parse_words(numbered: dict[int, str]) -> dict[int, str]:
+    """Return the values that configobj can read. Names and formats are not for it: it would cut them at a `#`."""
+    # It keeps no line numbers and refuses a key twice, so each key gets its line's number in front.
+    # Its patterns are slow on long runs of blanks, and three quotes would swallow the lines below.
+    source = [
+        f"{number} {' '.join(line.split())}"
+        for number, line in numbered.items()
+        if len(line) <= _LONGEST_WORD_LINE and '"""' not in line and "'''" not in line
+    ]
+    try:
+        config = ConfigObj(source, list_values=False, interpolation=False)
+    except ConfigObjError as error:
+        config = error.config
+    return {int(name.split()[0]): value for name, value in config.items()}
+
+
+def _bare(value: str, comment: re.Pattern[str]) -> str:
+    """Drop the comment, and the blanks and quotes round the value."""
+    unpadded = value.strip(BLANKS)
+    quoted = _QUOTED.match(unpadded)
+    if quoted and not _WORD_COMMENT.split(unpadded[quoted.end() :], maxsplit=1)[0].strip(BLANKS):
+        return quoted[quoted.lastindex or 0]
+    return comment.split(value, maxsplit=1)[0].strip(BLANKS)

@@ -1,0 +1,197 @@
+"""Changing the work file while others append to it with a plain `>>`, which takes no lock.
+
+The new file is renamed over the old, so that a kill leaves one or the other. An appender that opened the old file
+before the rename still writes to it. So the old file stays behind as a *leftover*, under a hidden name that holds the
+offset up to which the work file has its content; what arrives past that offset is moved over, and the leftover is
+deleted once nobody has it open. A `worktodo.add` is merged by making it a leftover with the offset 0.
+
+Moving lines and advancing the offset are two steps. Between them the name says `moving`, and after a kill there,
+lines that the work file already has are not moved again.
+"""
+
+import errno
+import fcntl
+import os
+import re
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import BinaryIO
+
+from pylucas.files import atomic, values
+from pylucas.files.kernel_locks import has_writer, set_lease
+from pylucas.files.locks import BusyError
+from pylucas.files.text import MB, Text, lines, read_limited, split_unterminated
+
+MAX_WORK_FILE = 16 * MB
+GRACE_SECONDS = 2.0
+"""An open() that has found the old file, but has been descheduled, does not yet count as a writer."""
+_BLIND_GRACE_SECONDS = 600.0
+"""For file systems that cannot tell us of writers."""
+
+
+@dataclass(frozen=True)
+class Leftover:
+    stem: Path
+    offset: int
+    is_moving: bool
+
+    @classmethod
+    def new(cls, folder: Path, work_file: Path, offset: int, is_moving: bool) -> "Leftover":
+        return cls(folder / f".{work_file.resolve().name}.{time.time_ns()}", offset, is_moving)
+
+    @property
+    def path(self) -> Path:
+        return Path(f"{self.stem}-{self.offset}.pylucas-{'moving' if self.is_moving else 'old'}")
+
+    def advance(self, offset: int, is_moving: bool) -> "Leftover":
+        advanced = replace(self, offset=offset, is_moving=is_moving)
+        atomic.rename(self.path, advanced.path)
+        return advanced
+
+    def has_lines(self) -> bool:
+        return self.is_moving or self.path.stat().st_size > self.offset
+
+    def has_writer(self) -> bool | None:
+        with self.path.open("rb") as file:
+            return has_writer(file.fileno())
+
+
+def leftovers(path: Path) -> list[Leftover]:
+    """Oldest first. Those of a symbolic link's target lie beside the target."""
+    target = path.resolve()
+    pattern = re.compile(rf"(\.{re.escape(target.name)}\.[0-9]+)-([0-9]+)\.pylucas-(moving|old)")
+    found = [
+        Leftover(folder / match[1], int(match[2]), match[3] == "moving")
+        for folder in {path.parent.resolve(), target.parent}
+        for name in os.listdir(folder)  # noqa: PTH208 (this runs at every poll, and only names are needed)
+        if (match := pattern.fullmatch(name))
+    ]
+    return sorted(found, key=lambda leftover: leftover.stem.name)
+
+
+def drop_if_spent(leftover: Leftover, grace: float = GRACE_SECONDS) -> None:
+    """Delete a leftover that has no lines for us and can get no more. This needs no lock."""
+    writer = leftover.has_writer()
+    quiet = abs(time.time() - leftover.path.stat().st_ctime)
+    if not writer and quiet >= (grace if writer is False else _BLIND_GRACE_SECONDS) and not leftover.has_lines():
+        leftover.path.unlink()
+
+
+def rewrite(path: Path, edit: Callable[[Text], str]) -> None:
+    """Replace the work file's text with `edit`'s. The caller holds the file's lock."""
+    collect(path)
+    _replace(path.resolve(), edit)
+
+
+def adopt(path: Path, addition: Path) -> None:
+    """Move a whole file's lines to the end of the work file. The caller holds the locks of both."""
+    if path.stat().st_size + addition.stat().st_size > MAX_WORK_FILE:
+        raise OSError(errno.EFBIG, f"The work file would pass its limit of {MAX_WORK_FILE // MB} MB", str(addition))
+    atomic.rename(addition, Leftover.new(addition.parent, path, 0, is_moving=False).path)
+    collect(path)
+
+
+def collect(path: Path) -> None:
+    """Move what has arrived in leftovers to the work file. The caller holds the file's lock."""
+    for leftover in leftovers(path):
+        try:
+            has_lines = leftover.has_lines()
+        except FileNotFoundError:  # another instance has dropped it
+            continue
+        if has_lines and leftover.path.samefile(path):  # a kill came before the rename
+            atomic.delete(leftover.path)
+        elif has_lines:
+            _move_lines(leftover, path.resolve())
+
+
+def _move_lines(leftover: Leftover, path: Path) -> None:
+    is_open = leftover.has_writer()
+    data = read_limited(leftover.path, leftover.offset + MAX_WORK_FILE)
+    source = Text.decode(data)
+    text = split_unterminated(source.text)[0] if is_open else source.text  # the rest of that line is on its way
+    end, was_moving = max(leftover.offset, len(source.encode(text))), leftover.is_moving
+    if end > leftover.offset:
+        taken, begun = split_unterminated(Text.decode(data[: leftover.offset]).text)
+        late = replace(source, text=text[len(taken) :])
+        leftover = leftover.advance(leftover.offset, is_moving=True)
+        _replace(path, lambda work: _with_late_lines(work, late, begun, skip_present=was_moving))
+    if leftover.is_moving:
+        leftover.advance(end, is_moving=False)
+
+
+def _with_late_lines(work: Text, late: Text, begun: str, skip_present: bool) -> str:
+    """`begun` is the start of the first late line, which the work file got before the rename."""
+    whole, unterminated = split_unterminated(work.text)
+    added = list(lines(late.text if late.encoding == work.encoding else values.printable(late.text)))
+    if unterminated == begun:
+        unterminated = ""
+    elif begun and added[0][1] == begun:  # it was whole but for its newline, and has been dealt with
+        del added[0]
+    present = {line[1] for line in lines(whole)} if skip_present else set()
+    ended = (line[0] if line[0] != line[1] else line[1] + work.newline for line in added if line[1] not in present)
+    return whole + "".join(ended) + unterminated  # a line that is half appended stays last
+
+
+def _replace(path: Path, edit: Callable[[Text], str]) -> None:
+    before = read_limited(path, MAX_WORK_FILE)
+    text = Text.decode(before)
+    after = text.encode(edit(text))
+    if after == before:
+        return
+    with path.open("rb", buffering=0) as old, atomic.file_beside(path) as new:
+        _copy_permissions(path, atomic.temporary_name(path))
+        fcntl.fcntl(new, fcntl.F_SETFL, os.O_APPEND)
+        atomic.append_to(new.fileno(), after)
+        is_leased = _hold_back_openers(new)
+        now = old.read()
+        if not now.startswith(before):
+            raise BusyError(f"{path} is being edited")
+        new.write(now[len(before) :])
+        new.flush()
+        leftover = _link(path, len(now))
+        if not atomic.is_open_as(path, old.fileno()):
+            if leftover:
+                leftover.path.unlink()
+            raise BusyError(f"{path} is being edited")
+        atomic.temporary_name(path).replace(path)
+        _wait_for_writers(old, 0.5 if is_leased else 0.02)
+        late = old.read()
+        atomic.append_to(new.fileno(), late)
+    atomic.sync_folder(path.parent)
+    if leftover:
+        leftover.advance(len(now) + len(late), is_moving=False)
+
+
+def _copy_permissions(source: Path, target: Path) -> None:
+    """The owner, group, mode and access control list, as far as we are allowed and the file system has them."""
+    status = source.stat()
+    for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+        with suppress(OSError):
+            os.chown(target, owner, group)
+    with suppress(OSError):
+        shutil.copystat(source, target)
+        os.utime(target)
+
+
+def _hold_back_openers(new: BinaryIO) -> bool:
+    """Make open() wait until we close the new file, so that lines stay in order and a line in two writes whole."""
+    try:
+        set_lease(new.fileno(), fcntl.F_WRLCK)
+    except OSError:
+        return False
+    return True
+
+
+def _link(path: Path, offset: int) -> Leftover | None:
+    leftover = Leftover.new(path.parent, path, offset, is_moving=True)
+    return leftover if atomic.try_link(path, leftover.path) else None
+
+
+def _wait_for_writers(old: BinaryIO, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while has_writer(old.fileno()) is not False and time.monotonic() < deadline:
+        time.sleep(0.001)
