@@ -1,0 +1,88 @@
+"""Estimate what a proof costs beside its test, by timing the production code on a small tree and multiplying out.
+
+    python benchmarks/proof_cost.py [--exponent P] [--power N] [--engine NAME]
+
+Building reads random residues from real files. They come from the page cache, so a slow disk adds its own time.
+"""
+
+import argparse
+import os
+import random
+import resource
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+from pylucas.device import cards
+from pylucas.engine.choose import open_engine, uses_gpu
+from pylucas.engine.request import EngineRequest, Listener
+from pylucas.engine.words import residue_size
+from pylucas.files.prp_checkpoints import PrpCheckpoints
+from pylucas.primality.jobs import VALUE, Arithmetic
+from pylucas.primality.proof import build_proof, verify_proof
+from pylucas.proof_points import proof_points, spans
+from pylucas.states import Notices, Proof
+
+SAMPLE_POWER = 5
+SAMPLE_SQUARINGS = 5000
+
+
+class FirstSquarings(Arithmetic):
+    """Leaves out the verification's long run of squarings, whose time is known from the iteration's."""
+
+    def square(self, register, count, shift=None):
+        return super().square(register, count if count < 64 else 0, shift)
+
+
+def timed(job, engine):
+    start = time.perf_counter()
+    for _ in job:
+        pass
+    engine.roundoff()
+    return time.perf_counter() - start
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--exponent", type=int, default=120218741)
+    parser.add_argument("--power", type=int, default=9)
+    parser.add_argument("--engine", default="gpu")
+    options = parser.parse_args()
+    exponent, power = options.exponent, options.power
+
+    def noise():
+        return random.randbytes(residue_size(exponent) - 1) + b"\0"
+
+    request = EngineRequest(exponent, options.engine)
+    with tempfile.TemporaryDirectory() as folder, closing(open_engine(request, Listener(print))) as engine:
+        engine.check_interval = 100
+        store = PrpCheckpoints(Path(folder), exponent, Notices(), SAMPLE_POWER)
+        store.load()
+        for point in proof_points(exponent, SAMPLE_POWER):
+            store.residues.put(point, noise())
+            store.residues.flush()
+        arithmetic = Arithmetic(engine, 1000)
+        timed(build_proof(arithmetic, noise(), 3, store.residues.get), engine)  # compiles every kernel
+        iteration = timed(arithmetic.square(VALUE, SAMPLE_SQUARINGS), engine) / SAMPLE_SQUARINGS
+        tree = timed(build_proof(arithmetic, noise(), SAMPLE_POWER, store.residues.get), engine)
+        proof = Proof(exponent, noise(), tuple(noise() for _ in range(power)))
+        folding = timed(verify_proof(FirstSquarings(engine, 1000), proof), engine)
+        start = time.perf_counter()
+        store.stage_proof(proof)
+        writing = time.perf_counter() - start
+        on_card = cards.process_memory(cards.find_card("0"), os.getpid()) if uses_gpu(options.engine) else None
+
+    # A proof of power n has 2^n - 1 - n inner nodes, each a power, a product and a residue from the disk.
+    building = tree * (2**power - 1 - power) / (2**SAMPLE_POWER - 1 - SAMPLE_POWER)
+    verifying = folding + spans(exponent, power)[-1] * iteration
+    total, test = building + verifying + writing, exponent * iteration
+    print(f"M{exponent}, power {power}, {engine.name} engine, {engine.length} words, {iteration * 1e6:.1f} us/it")
+    print(f"building {building:.1f} s, verifying {verifying:.1f} s, writing {writing:.1f} s, test {test:.0f} s")
+    print(f"building: {building / test:.3%} of the test; with verifying and writing: {total / test:.3%}")
+    print(f"peak host memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
+    print("GPU memory not reported" if on_card is None else f"GPU memory {on_card / 2**20:.0f} MB, with CUDA's own")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,127 @@
+"""What the checkpoints of all kinds of test share: their names, a backup, setting aside, copies and removal."""
+
+import itertools
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from pylucas.files import atomic
+from pylucas.files.container import DamagedError
+from pylucas.states import GerbiczState, LucasState, Notices
+
+Content = TypeVar("Content")
+Saved = TypeVar("Saved", LucasState, GerbiczState)
+
+
+def checkpoint_paths(folder: Path, kind: str, exponent: int) -> tuple[Path, Path, Path]:
+    """Return the checkpoint, its backup, and what goes with them: a side file, proof residues or a start value."""
+    names = {
+        "LL": ("c{}", "t{}", "c{}.pylucas"),
+        "PRP": ("M{}.prp", "M{}.prp.old", "M{}.residues"),
+        "Cert": ("M{}.cert-run", "M{}.cert-run.old", "M{}.cert"),
+    }
+    newest, backup, companion = (folder / name.format(exponent) for name in names[kind])
+    return newest, backup, companion
+
+
+def remove_checkpoints(folder: Path, kind: str, exponent: int, keep_checkpoint: bool = False) -> None:
+    """Delete a finished test's files. What was set aside stays."""
+    newest, backup, companion = checkpoint_paths(folder, kind, exponent)
+    for path in (companion,) if keep_checkpoint else (backup, newest, companion):
+        atomic.delete(path)
+
+
+def unused_name(path: Path, suffix: str) -> Path:
+    names = (path.with_name(f"{path.name}.{suffix}{'' if n == 1 else f'-{n}'}") for n in itertools.count(1))
+    return next(name for name in names if not os.path.lexists(name))
+
+
+class Checkpoints(Generic[Saved]):
+    """The files of one test. Every call blocks, raises OSError when the disk fails, and may then be repeated."""
+
+    def __init__(self, folder: Path, kind: str, exponent: int, notices: Notices) -> None:
+        self._folder = folder
+        self._kind = kind
+        self._exponent = exponent
+        self._notices = notices
+        self._newest, self._backup, self._companion = checkpoint_paths(folder, kind, exponent)
+        self._newest_iteration: int | None = None
+        self._found_damage = False
+        self._to_set_aside: dict[Path, Path] = {}
+        self._copies_failed = False
+
+    def remove(self, keep_checkpoint: bool = False) -> None:
+        remove_checkpoints(self._folder, self._kind, self._exponent, keep_checkpoint)
+
+    def _read(self, path: Path, parse: Callable[[Path], Content]) -> Content | None:
+        """Return None if the file is missing, or is damaged and so set aside."""
+        try:
+            return parse(path)
+        except FileNotFoundError:
+            self._folder.stat()  # a mount that has vanished is not a test that has yet to start
+        except DamagedError as damage:
+            self._found_damage = True
+            if path not in self._to_set_aside:
+                self._to_set_aside[path] = aside = unused_name(path, "damaged")
+                self._notices.warn(f"{path} cannot be used: it {damage}. It is set aside as {aside.name}.")
+            with suppress(OSError):  # the test can start all the same, and saving insists on it
+                self._set_aside()
+        return None
+
+    def _read_both(self, parse: Callable[[Path], Saved]) -> list[Saved]:
+        """Return the good checkpoints, the newest first."""
+        newest, backup = self._read(self._newest, parse), self._read(self._backup, parse)
+        if newest is not None:
+            self._newest_iteration = newest.current.iteration
+        elif backup is not None:
+            self._notices.warn(f"Using the older checkpoint {self._backup}, of iteration {backup.current.iteration}.")
+        return [state for state in (newest, backup) if state is not None]
+
+    def _start_over(self) -> None:
+        if self._found_damage:
+            self._notices.warn(f"No good checkpoint of M{self._exponent} is left, so its test starts over.")
+
+    def _set_aside(self) -> None:
+        for path, aside in list(self._to_set_aside.items()):
+            if os.path.lexists(path):
+                atomic.rename(path, aside)
+            self._folder.stat()
+            del self._to_set_aside[path]
+
+    def _write(self, chunks: Sequence[bytes], iteration: int) -> None:
+        """Replace the checkpoint, which is never missing or partial. If it is older, it becomes the backup."""
+        self._set_aside()
+        with atomic.file_beside(self._newest) as file:
+            file.writelines(chunks)
+            file.flush()
+            os.fsync(file.fileno())
+            if self._newest_iteration is not None and self._newest_iteration < iteration and self._newest.exists():
+                self._back_up()
+            atomic.temporary_name(self._newest).replace(self._newest)
+        self._newest_iteration = iteration
+        atomic.sync_folder(self._folder)
+
+    def _back_up(self) -> None:
+        link = atomic.temporary_name(self._backup)
+        link.unlink(missing_ok=True)
+        try:
+            link.hardlink_to(self._newest)
+        except OSError:  # Google Drive and FAT have no hard links
+            atomic.write_atomically(self._backup, self._newest.read_bytes())
+        else:
+            link.replace(self._backup)
+            link.unlink(missing_ok=True)  # a rename onto the same file leaves both names
+
+    def _keep_copy(self, copies: Path, name: str, chunks: Sequence[bytes]) -> None:
+        """`SaveAllCheckpoints`. The checkpoint itself is safe by now, so a failure holds nothing up."""
+        try:
+            atomic.make_folder(copies)
+            (copies / ".empty.txt").touch()
+            atomic.write_atomically(copies / name, chunks)
+            self._copies_failed = False
+        except OSError as error:
+            if not self._copies_failed:
+                self._notices.warn(f"Cannot keep a copy of the checkpoint in {copies}: {error.strerror}.")
+            self._copies_failed = True

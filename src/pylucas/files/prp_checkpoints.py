@@ -1,0 +1,132 @@
+"""The files of PRP and Cert tests."""
+
+import hashlib
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from pylucas import residues
+from pylucas.engine.words import residue_size
+from pylucas.errors import UsageError
+from pylucas.files import atomic, container
+from pylucas.files.checkpoints import Checkpoints
+from pylucas.files.proof_file import ProofRecord, staged_path, write_proof
+from pylucas.files.proof_residues import ProofResidues, is_disk_full
+from pylucas.states import GerbiczState, Iterate, Notices, Proof, Stretch
+
+
+class GerbiczCheckpoints(Checkpoints[GerbiczState]):
+    def __init__(self, folder: Path, kind: str, exponent: int, notices: Notices, total: int) -> None:
+        super().__init__(folder, kind, exponent, notices)
+        self._total = total
+        self._format = kind.lower()
+        self._identity: container.Fields = {}
+        """What tells this test from another of the same exponent."""
+
+    def load(self) -> GerbiczState | None:
+        found = self._read_both(self._parse)
+        if not found:
+            self._start_over()
+        return found[0] if found else None
+
+    def save(self, state: GerbiczState, copies: Path | None = None) -> None:
+        stretch, current = state.stretch, state.current
+        fields = {
+            **self._identity,
+            "iteration": current.iteration,
+            "verified": stretch.origin.iteration,
+            "block": stretch.block,
+            "blocks": stretch.blocks,
+            **asdict(state.history),
+        }
+        body = [stretch.origin.residue, current.residue, state.product]
+        chunks = container.pack(self._format, self._exponent, fields, body)
+        self._write(chunks, current.iteration)
+        if copies is not None:
+            name = f"s{self._exponent}.{current.iteration}.{residues.res64(current.residue, self._exponent):016x}"
+            self._keep_copy(copies, name + self._newest.suffix, chunks)
+
+    def _parse(self, path: Path) -> GerbiczState:
+        with container.unpacked(path, self._format, self._exponent) as (fields, (origin, current, product)):
+            container.require(self._identity.items() <= fields.items(), "belongs to another assignment")
+            container.require_counts(*(fields[key] for key in ("iteration", "verified", "block", "blocks")))
+            stretch = Stretch(Iterate(fields["verified"], origin), fields["block"], fields["blocks"])
+            container.require(
+                fields["verified"] <= fields["iteration"] <= stretch.end
+                and (
+                    fields["verified"] < stretch.end < self._total
+                    or fields["verified"] + 1 == stretch.end == self._total
+                ),
+                "has an iteration that is out of range",
+            )
+            container.require(not any(map(residues.is_zero, (origin, current, product))), "holds a residue of zero")
+            return GerbiczState(
+                stretch, Iterate(fields["iteration"], current), product, container.parse_history(fields)
+            )
+
+
+class PrpCheckpoints(GerbiczCheckpoints):
+    def __init__(self, folder: Path, exponent: int, notices: Notices, proof_power: int | None = None) -> None:
+        super().__init__(folder, "PRP", exponent, notices, exponent)
+        self.residues = ProofResidues(self._companion, self._newest, exponent, notices, proof_power)
+
+    def load(self) -> GerbiczState | None:
+        state = super().load()
+        with suppress(OSError):  # no result names it: the run that staged it was killed first
+            atomic.delete(staged_path(self._folder, self._exponent))
+        self.residues.open(state.current.iteration if state else 0)
+        return state
+
+    def save(self, state: GerbiczState, copies: Path | None = None) -> None:
+        """The residues go first. If they fail, the checkpoint is still worth more than the proof's power."""
+        save_checkpoint = super().save
+        try:
+            self.residues.flush()
+        except OSError as error:
+            if not is_disk_full(error):  # or else the user has been told, and they wait in memory
+                raise
+        finally:
+            self.residues.with_room(lambda: save_checkpoint(state, copies), residues=3)
+
+    def stage_proof(self, proof: Proof) -> ProofRecord:
+        """Write the proof where `publish_proof` finds it. On a full disk the residues go, and then middles."""
+        path = staged_path(self._folder, self._exponent)
+        for power in (proof.power, *range(proof.power, 1, -1)):
+            try:
+                record = write_proof(path, replace(proof, middles=proof.middles[:power]))
+                break
+            except OSError as error:
+                if not is_disk_full(error):
+                    raise
+                atomic.delete(self._companion)
+        else:
+            record = write_proof(path, replace(proof, middles=proof.middles[:1]))
+        if record.power < proof.power:
+            self._notices.warn(f"M{self._exponent}: the disk is full, so the proof power is lowered to {record.power}.")
+        return record
+
+
+class CertCheckpoints(GerbiczCheckpoints):
+    def __init__(self, folder: Path, exponent: int, notices: Notices, squarings: int) -> None:
+        super().__init__(folder, "Cert", exponent, notices, squarings)
+        self.start = b""
+        """The content of `M<p>.cert`, once `load` has read it."""
+
+    def load(self) -> GerbiczState | None:
+        self.start = self._read_start()
+        self._identity = {"squarings": self._total, "start": hashlib.sha256(self.start).hexdigest()}
+        return super().load()
+
+    def _read_start(self) -> bytes:
+        path, size = self._companion, residue_size(self._exponent)
+        try:
+            with path.open("rb") as file:
+                start = file.read(size + 1)
+        except (FileNotFoundError, IsADirectoryError):
+            self._folder.stat()
+            raise UsageError(f"{path} is missing. It holds the start value, which AutoPrimeNet downloads.") from None
+        if len(start) != size:
+            raise UsageError(f"{path} has {path.stat().st_size} bytes, and a start value for it has {size}.")
+        if residues.is_zero(start) or not residues.is_reduced(start, self._exponent):
+            raise UsageError(f"{path} is no start value: it is not between 0 and 2^{self._exponent} - 1.")
+        return start

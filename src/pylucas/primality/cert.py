@@ -1,0 +1,17 @@
+"""Cert work: the run of squarings to which PrimeNet reduces someone's proof."""
+
+import hashlib
+
+from pylucas.engine.protocol import Residue
+from pylucas.primality.gerbicz import GerbiczTest
+from pylucas.primality.jobs import TRANSFER_COST, Job
+from pylucas.states import CertOutcome
+
+
+class CertTest(GerbiczTest):
+    kind = "Cert"
+
+    def _finish(self, previous: Residue, final: Residue) -> Job[None]:
+        digest = hashlib.sha3_256(final).digest()
+        yield TRANSFER_COST
+        self.outcome = CertOutcome(self.history, digest[::-1].hex())

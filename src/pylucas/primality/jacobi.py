@@ -1,0 +1,68 @@
+"""The Jacobi check, in a process of its own: GMP takes a minute at record size and holds the GIL throughout."""
+
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import Future
+
+from pylucas.errors import RunError
+from pylucas.primality import jacobi_symbol
+from pylucas.primality.background import in_background
+from pylucas.states import Iterate
+
+SMALLEST_IN_A_PROCESS = 100_000
+"""Below this exponent the symbol takes a few milliseconds, which is less than starting a process does."""
+ATTEMPTS = 3
+
+
+class JacobiCheck:
+    """Starts at once. `verdict` comes to say whether the iterate passed, or to hold a `RunError`."""
+
+    def __init__(self, subject: Iterate, exponent: int, thorough: bool) -> None:
+        self.subject = subject
+        self._exponent = exponent
+        self._thorough = thorough
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._cancelled = False
+        if exponent < SMALLEST_IN_A_PROCESS:
+            self.verdict: Future[bool] = Future()
+            self.verdict.set_result(jacobi_symbol.passes(subject.residue, exponent, subject.shift, thorough))
+        else:
+            self.verdict = in_background(self._ask)
+
+    def cancel(self) -> None:
+        with self._lock:
+            self._cancelled = True
+            if self._process is not None:
+                self._process.kill()
+
+    def _ask(self) -> bool:
+        """A process that was killed, for lack of memory perhaps, has said nothing about the residue."""
+        for _ in range(ATTEMPTS):
+            try:
+                process = self._start()
+                answer, complaint = process.communicate(self.subject.residue)
+            except OSError as error:
+                cause = str(error)
+                continue
+            if answer in (b"True\n", b"False\n"):
+                return answer == b"True\n"
+            cause = complaint.decode(errors="replace").strip().rpartition("\n")[2] or f"status {process.returncode}"
+        raise RunError(f"The process for the Jacobi check of M{self._exponent} failed {ATTEMPTS} times ({cause}).")
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        """The process dies with the thread that starts it. In its own group, it misses the terminal's Ctrl-C."""
+        numbers = (os.getpid(), self._exponent, self.subject.shift, int(self._thorough))
+        with self._lock:
+            if self._cancelled:
+                raise RunError("The Jacobi check was cancelled.")
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", jacobi_symbol.__file__, *map(str, numbers)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                process_group=0,
+            )
+            return self._process

@@ -1,0 +1,64 @@
+"""Long computations as generators, so that their caller can stop between any two steps."""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+from pylucas.engine.protocol import Engine, Residue
+
+Value = TypeVar("Value")
+Job: TypeAlias = Generator[int, None, Value]
+"""Yields the cost of each step in squarings, or PAUSE to end the batch."""
+
+PAUSE = 0
+MULTIPLY_COST = 2
+TRANSFER_COST = 30
+POWER_COST = 64 + 32 * (1 + MULTIPLY_COST)
+"""The mean cost of `power` for a 64-bit exponent."""
+
+VALUE, SCRATCH, SPARE = range(3)
+"""Every test and every proof makes do with these three registers."""
+
+
+@dataclass
+class Arithmetic:
+    """An engine's operations as jobs."""
+
+    engine: Engine
+    batch: int = 1
+    """The most squarings in one step."""
+
+    def load(self, register: int, value: Residue) -> Job[None]:
+        self.engine.load(register, value)
+        yield TRANSFER_COST
+
+    def read(self, register: int) -> Job[Residue]:
+        value = self.engine.read(register)
+        yield TRANSFER_COST
+        return value
+
+    def multiply(self, target: int, source: int) -> Job[None]:
+        self.engine.multiply(target, source)
+        yield MULTIPLY_COST
+
+    def square(self, register: int, count: int, shift: int | None = None) -> Job[None]:
+        while count:
+            step = min(count, self.batch)
+            self.engine.square(register, step, shift)
+            if shift is not None:
+                shift = shift_after(shift, step, self.engine.exponent)
+            count -= step
+            yield step
+
+    def power(self, exponent: int) -> Job[None]:
+        """VALUE = VALUE^exponent, for exponent >= 1, from the top bit down. SCRATCH is overwritten."""
+        self.engine.copy(SCRATCH, VALUE)
+        _, *gaps, trailing = f"{exponent:b}".split("1")
+        for zeros in gaps:
+            yield from self.square(VALUE, len(zeros) + 1)
+            yield from self.multiply(VALUE, SCRATCH)
+        yield from self.square(VALUE, len(trailing))
+
+
+def shift_after(shift: int, squarings: int, exponent: int) -> int:
+    return shift * pow(2, squarings, exponent) % exponent

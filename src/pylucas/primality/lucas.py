@@ -1,0 +1,199 @@
+"""The Lucas-Lehmer test: s_0 = 4, s_k = s_(k-1)^2 - 2, and M is prime if and only if s_(p-2) = 0."""
+
+import secrets
+import time
+
+from pylucas import residues
+from pylucas.engine.words import residue_size
+from pylucas.primality.base import Checks, FaultError, PrimalityTest, Task
+from pylucas.primality.jacobi import JacobiCheck
+from pylucas.primality.jobs import VALUE, Job, shift_after
+from pylucas.primality.roundoff import sampled_limit
+from pylucas.states import ErrorKind, Iterate, LucasOutcome, LucasState, Notices
+
+LAST_STRETCH = 1000
+"""How many iterations are redone to confirm a prime. An earlier error would not have led to zero."""
+
+
+def random_shift(exponent: int) -> int:
+    """Never 0, which would stay 0."""
+    return 1 + secrets.randbelow(exponent - 1)
+
+
+def first_iterate(exponent: int) -> Iterate:
+    shift = random_shift(exponent)
+    byte, bit = divmod((shift + 2) % exponent, 8)
+    return Iterate(0, (bytes(byte) + bytes([1 << bit])).ljust(residue_size(exponent), b"\0"), shift)
+
+
+class LucasTest(PrimalityTest):
+    kind = "LL"
+
+    def __init__(self, exponent: int, state: LucasState | None, notices: Notices) -> None:
+        state = state or LucasState(first_iterate(exponent))
+        super().__init__(exponent, exponent - 2, state.current.iteration, state.history, notices)
+        self.shift = state.current.shift
+        self._good = state.current
+        """The newest iterate on the host. Its round-off was acceptable, and it is not illegal."""
+        self._passed = state.passed
+        self._loaded: Iterate | None = state.current if self.iteration else None
+        """What came from a checkpoint, until its Jacobi check is done."""
+        self._backup = state.backup
+        self._rejected: tuple[Iterate, ...] = ()
+        earlier = [it for it in (*state.passed, state.backup, state.current) if it and it.iteration < self.total]
+        self._anchor = max(earlier, key=lambda it: it.iteration) if earlier else first_iterate(exponent)
+        """Where the confirmation of a prime starts."""
+        self._confirmed = False
+        self._check: JacobiCheck | None = None
+        self._checked_at = time.monotonic()
+        if 0 < self.iteration < self.total:
+            self._start_check(self._good)
+
+    @property
+    def waiting(self) -> bool:
+        return self.outcome is None and self.iteration == self.total and (self._confirmed or not self._looks_prime)
+
+    def poll(self) -> None:
+        with self._recovering():
+            while self.outcome is None:
+                if self._check is None and self._good.iteration == self.total:
+                    self._conclude()
+                if self._check is None or not self._check.verdict.done():
+                    break
+                check, self._check = self._check, None
+                self._take_verdict(check.subject, check.verdict.result())
+        super().poll()
+
+    def close(self) -> None:
+        super().close()
+        if self._check is not None:
+            self._check.cancel()
+
+    @property
+    def _looks_prime(self) -> bool:
+        return self._good.iteration == self.total and residues.is_zero(self._good.residue)
+
+    def _next_stop(self) -> int:
+        anchor = self.total - LAST_STRETCH
+        return anchor if self.iteration < anchor else self.total
+
+    def _next_job(self) -> Job[None] | None:
+        return self._confirm() if self._looks_prime and not self._confirmed else None
+
+    def _iterate(self, count: int) -> None:
+        self._engine.square(VALUE, count, self.shift)
+        self.shift = shift_after(self.shift, count, self.exponent)
+        self.iteration += count
+
+    def _arrive(self, checks: Checks) -> None:
+        if self.iteration == self._good.iteration:
+            return
+        if self.iteration == self.total:
+            self._capture()
+            self.poll()
+            self.save_due |= self.outcome is None
+        elif self._check is None and time.monotonic() - self._checked_at >= 60 * checks.jacobi_minutes:
+            self._capture()
+            self._start_check(self._good)
+        elif self.iteration == self.total - LAST_STRETCH:
+            self._capture()
+
+    def _limit(self, checks: Checks) -> float:
+        return sampled_limit(checks.error_limit, checks.error_iterations)
+
+    def _res64(self) -> int:
+        self._capture()
+        return residues.res64(self._good.residue, self.exponent, self._good.shift)
+
+    def _capture(self) -> None:
+        if self.iteration != self._good.iteration:
+            iterate = Iterate(self.iteration, self._engine.read(VALUE), self.shift)
+            if residues.is_illegal(iterate, self.exponent):
+                raise FaultError("illegal", f"Illegal residue (0, 2 or -2) at iteration {self.iteration}.")
+            self._accept(iterate)
+
+    def _accept(self, iterate: Iterate) -> None:
+        self._good = iterate
+        if iterate.iteration <= max(self.total - LAST_STRETCH, self._anchor.iteration):
+            self._anchor = iterate
+
+    def _restore(self) -> None:
+        self.iteration, self.shift = self._good.iteration, self._good.shift
+        if self._attached is not None:
+            self._engine.load(VALUE, self._good.residue)
+
+    def _retreat(self, kind: ErrorKind) -> None:
+        if kind == "jacobi":
+            self._confirmed = False
+            # An iterate that was damaged as it was read can pass, and yet make all that follow it fail.
+            if len(self._passed) > 1 and self._strikes[self._passed[-1].iteration]:
+                self._passed = self._passed[:-1]
+            self._accept(self._loaded or self._last_passed())
+        elif self._good.iteration < self.total:
+            # Under another shift the digits differ, so a chance outlier of round-off does not repeat.
+            self._accept(residues.with_shift(self._good, self.exponent, random_shift(self.exponent)))
+        elif kind == "illegal":
+            self._accept(self._anchor)
+
+    def _state(self) -> LucasState:
+        return LucasState(self._good, self.history, self._passed, rejected=self._rejected)
+
+    def _last_passed(self) -> Iterate:
+        return self._passed[-1] if self._passed else first_iterate(self.exponent)
+
+    def _start_check(self, subject: Iterate) -> None:
+        """The first iterate to pass has none behind it to fall back on, so its check is thorough."""
+        thorough = not self._passed and subject.iteration < self.total
+        self._check = JacobiCheck(subject, self.exponent, thorough)
+        self._checked_at = time.monotonic()
+
+    def _take_verdict(self, subject: Iterate, passed: bool) -> None:
+        was_loaded, self._loaded = subject is self._loaded, None
+        backup, self._backup = self._backup, None
+        if passed and subject.iteration == self.total:
+            res64 = residues.res64(subject.residue, self.exponent, subject.shift)
+            self.outcome = LucasOutcome(self.history, False, res64, subject.shift)
+        elif passed:
+            older = [it for it in self._passed if it.iteration < subject.iteration]
+            self._passed = (*older[-1:], subject)
+            self.save_due |= not was_loaded
+        elif was_loaded:
+            self._reject(subject, backup)
+        else:
+            raise FaultError("jacobi", f"The Jacobi check failed at iteration {subject.iteration}.")
+
+    def _reject(self, loaded: Iterate, backup: Iterate | None) -> None:
+        """Fall back on the older checkpoint, unless an iterate that has passed is as recent."""
+        self._rejected += (loaded,)
+        self._passed = tuple(it for it in self._passed if it.iteration < loaded.iteration)
+        cause = f"The checkpoint of iteration {loaded.iteration} fails the Jacobi check."
+        if backup is not None and self._last_passed().iteration < backup.iteration < loaded.iteration:
+            self._loaded = backup
+            self._start_check(backup)
+        elif not self._passed:
+            cause += " No good checkpoint is left, so the test starts over."
+        raise FaultError("jacobi", cause)
+
+    def _conclude(self) -> None:
+        """Zero always passes the Jacobi check, so for a prime it is the anchor that has to pass."""
+        if not self._looks_prime:
+            self._start_check(self._good)
+        elif self._anchor.iteration and not any(it is self._anchor for it in self._passed):
+            self._start_check(self._anchor)
+        elif self._confirmed:
+            self.outcome = LucasOutcome(self.history, True, 0, self._good.shift)
+
+    def _confirm(self) -> Job[None]:
+        count = self.total - self._anchor.iteration
+        self.task = Task("Confirming", count)
+        self._notices.info(
+            f"M{self.exponent} ends in zero. Repeating it from iteration {self._anchor.iteration} with another shift."
+        )
+        shift = random_shift(self.exponent)
+        while shift_after(shift, count, self.exponent) == self._good.shift:
+            shift = random_shift(self.exponent)
+        yield from self._arithmetic.load(VALUE, residues.with_shift(self._anchor, self.exponent, shift).residue)
+        yield from self._arithmetic.square(VALUE, count, shift)
+        if not residues.is_zero(self._engine.read(VALUE)):
+            raise FaultError("illegal", "The final residue of zero did not repeat with another shift.")
+        self._confirmed = True

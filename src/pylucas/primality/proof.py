@@ -1,0 +1,133 @@
+"""Building and verifying a PRP proof (version 2), which shows that B = 3^(2^p) in about p / 2^power squarings."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+
+from pylucas import residues
+from pylucas.engine.protocol import Residue
+from pylucas.primality.background import in_background
+from pylucas.primality.jobs import (
+    MULTIPLY_COST,
+    PAUSE,
+    POWER_COST,
+    SCRATCH,
+    SPARE,
+    TRANSFER_COST,
+    VALUE,
+    Arithmetic,
+    Job,
+)
+from pylucas.proof_points import middle_points, spans
+from pylucas.states import Proof
+
+
+class LostResidueError(Exception):
+    """A residue that the proof needs is missing or damaged for good."""
+
+
+class HashChain:
+    """g_i = SHA3-256(g_(i-1) || M_i), from SHA3-256(B). The challenge h_i is the low 64 bits of g_i."""
+
+    def __init__(self, final: Residue) -> None:
+        self._digest = hashlib.sha3_256(final).digest()
+        self.challenges: list[int] = []
+
+    def add(self, middle: Residue) -> None:
+        state = hashlib.sha3_256(self._digest)
+        state.update(middle)
+        self._digest = state.digest()
+        self.challenges.append(int.from_bytes(self._digest[:8], "little"))
+
+
+def building_cost(power: int) -> int:
+    return (POWER_COST + MULTIPLY_COST + TRANSFER_COST * 3 // 2) << power
+
+
+def verifying_cost(exponent: int, power: int) -> int:
+    return spans(exponent, power)[-1] + 2 * power * (POWER_COST + TRANSFER_COST)
+
+
+def build_proof(
+    arithmetic: Arithmetic, final: Residue, power: int, fetch: Callable[[int], Residue | None]
+) -> Job[tuple[Residue, ...]]:
+    """Return the middles. `fetch` may block, and what it raises passes to the caller."""
+    exponent = arithmetic.engine.exponent
+    leaves = _read_ahead([point for level in range(power) for point in middle_points(exponent, level)], fetch)
+    chain = HashChain(final)
+    middles = []
+    for _ in range(power):
+        yield from _combine(arithmetic, chain.challenges, leaves)
+        middles.append((yield from arithmetic.read(VALUE)))
+        chain.add(middles[-1])
+    return tuple(middles)
+
+
+def verify_proof(arithmetic: Arithmetic, proof: Proof) -> Job[bool]:
+    """Each middle M halves the claim A^(2^S) = B: it becomes (A^h M)^(2^(S/2)) = M^h B, with B squared if S is odd."""
+    *halved, last_span = spans(proof.exponent, proof.power)
+    chain = HashChain(proof.final)
+    yield from arithmetic.load(SPARE, proof.final)
+    for span, middle in zip(halved, proof.middles, strict=True):
+        chain.add(middle)
+        yield from arithmetic.square(SPARE, span % 2)
+        yield from arithmetic.load(VALUE, middle)
+        yield from arithmetic.power(chain.challenges[-1])
+        yield from arithmetic.multiply(SPARE, VALUE)
+    yield from arithmetic.load(VALUE, residues.small_residue(3, proof.exponent))
+    for challenge, middle in zip(chain.challenges, proof.middles, strict=True):
+        yield from arithmetic.power(challenge)
+        yield from arithmetic.load(SCRATCH, middle)
+        yield from arithmetic.multiply(VALUE, SCRATCH)
+    yield from arithmetic.square(VALUE, last_span)
+    reached = yield from arithmetic.read(VALUE)
+    return reached == arithmetic.engine.read(SPARE) and not residues.is_zero(reached)
+
+
+def _combine(arithmetic: Arithmetic, challenges: list[int], leaves: Iterator[Future[Residue | None]]) -> Job[None]:
+    """VALUE = T(j, k), where T(0, k) = x_k and T(j + 1, k) = T(j, k)^(h_j) T(j, k + S_(j+1)), depth first.
+
+    The left factor waits in a register on the two lowest levels, which are three quarters of the tree, and on the
+    host above them. So a proof of any power needs no more of the GPU's memory than its test did.
+    """
+    if not challenges:
+        yield from _load_leaf(arithmetic, VALUE, next(leaves))
+        return
+    *lower, challenge = challenges
+    yield from _combine(arithmetic, lower, leaves)
+    yield from arithmetic.power(challenge)
+    if not lower:
+        yield from _load_leaf(arithmetic, SCRATCH, next(leaves))
+        yield from arithmetic.multiply(VALUE, SCRATCH)
+    elif len(lower) == 1:
+        arithmetic.engine.copy(SPARE, VALUE)
+        yield from _combine(arithmetic, lower, leaves)
+        yield from arithmetic.multiply(VALUE, SPARE)
+    else:
+        left = yield from arithmetic.read(VALUE)
+        yield from _combine(arithmetic, lower, leaves)
+        yield from arithmetic.load(SCRATCH, left)
+        yield from arithmetic.multiply(VALUE, SCRATCH)
+
+
+def _load_leaf(arithmetic: Arithmetic, register: int, leaf: Future[Residue | None]) -> Job[None]:
+    while not wait([leaf], timeout=0.1).done:
+        yield PAUSE
+    residue = leaf.result()
+    if residue is None:
+        raise LostResidueError
+    yield from arithmetic.load(register, residue)
+
+
+def _read_ahead(points: list[int], fetch: Callable[[int], Residue | None]) -> Iterator[Future[Residue | None]]:
+    """Yield the residues with the next one already on its way from the disk."""
+
+    def start(point: int) -> Future[Residue | None]:
+        return in_background(lambda: fetch(point))
+
+    current = start(points[0])
+    for point in points[1:]:
+        following = start(point)
+        yield current
+        current = following
+    yield current
