@@ -47,7 +47,7 @@ class Snapshot:
     """Where one instance stands."""
 
     instance: str
-    """The name that tells it from the others in its folder; it goes into a file name."""
+    """The name that it has claimed in its folder. It counts as alive while it holds that claim."""
     state: Literal["starting", "running", "idle", "stopped"]
     card: Card | None = None
     """None on the CPU."""
@@ -60,3 +60,5 @@ class Snapshot:
     """The full path of MetricsFile. Instances that name the same file all appear in it."""
     failure: str | None = None
     """Why it stopped, if not by request."""
+    device: str = "0"
+    """DeviceNumber, which on the CPU only names the instance."""

@@ -1,0 +1,104 @@
+"""`-r`: known residues, computed afresh. Nothing is retried that could hide a fault, and no file is written."""
+
+import csv
+import secrets
+import time
+from dataclasses import dataclass, replace
+from importlib.resources import files
+
+from pylucas.engine.choose import open_engine, uses_gpu
+from pylucas.engine.lengths import format_length
+from pylucas.engine.protocol import DoesNotFitError, Engine
+from pylucas.engine.request import EngineRequest, Listener
+from pylucas.engine.words import to_residue
+from pylucas.errors import RunError, UsageError
+from pylucas.files.settings import Settings
+from pylucas.residues import res64
+from pylucas.service.console import Console
+from pylucas.service.reports import Report, timing_line
+from pylucas.service.snapshot import Progress
+
+_SHORT_ROWS = 20
+_CPU_LIMITS = {False: 250_000, True: 1_000_000}  # short and long: some seconds, and some minutes
+_ROUNDOFF_LIMIT = 0.4
+_LENGTHS_TRIED = 3
+_BATCH = 250
+
+
+@dataclass(frozen=True)
+class Case:
+    exponent: int
+    iterations: int
+    res64: int
+
+
+def known_cases(long: bool) -> list[Case]:
+    lines = (files("pylucas.cli") / "selftest.csv").read_text().splitlines()
+    rows = csv.DictReader(line for line in lines if not line.startswith("#"))
+    cases = [Case(int(row["exponent"]), int(row["iterations"]), int(row["res64"], 16)) for row in rows]
+    return cases[_SHORT_ROWS:] if long else cases[:_SHORT_ROWS]
+
+
+def run_selftest(settings: Settings, long: bool) -> None:
+    """Raises RunError if a residue is wrong."""
+    cases = known_cases(long)
+    passed = []
+    with Console() as console:
+        if not uses_gpu(settings.engine):
+            quick = [case for case in cases if case.exponent < _CPU_LIMITS[long]]
+            console.info(f"On the CPU only {len(quick)} of the {len(cases)} exponents are tested; the rest need a GPU.")
+            cases = quick
+        for case in cases:
+            try:
+                passed.append(_check(case, settings, console))
+            except DoesNotFitError as error:
+                console.warning(f"Skipping M{case.exponent}: {error}")
+        if passed and all(passed):
+            console.info(f"Self-test passed: {len(passed)} of {len(cases)} residues checked, all correct.")
+    if not passed:
+        raise UsageError("No exponent of the self-test fits this card.")
+    if bad := passed.count(False):
+        raise RunError("There was a bad selftest!" if bad == 1 else f"There were {bad} bad selftests!")
+
+
+def _check(case: Case, settings: Settings, console: Console) -> bool:
+    request = EngineRequest(case.exponent, settings.engine, settings.device_number)
+    for _ in range(_LENGTHS_TRIED):
+        engine = open_engine(request, Listener(console.info))
+        try:
+            console.info(f"Starting self test M{case.exponent} fft length = {format_length(engine.length)}")
+            report = _iterate(engine, case.iterations, console)
+        finally:
+            console.show(None)
+            engine.close()
+        if report.progress.roundoff <= _ROUNDOFF_LIMIT:
+            console.info(timing_line(report))
+            if report.res64 == case.res64:
+                console.info("This residue is correct.\n")
+                return True
+            console.info(f"Expected residue [{case.res64:016x}] does not match actual residue [{report.res64:016x}]\n")
+            return False
+        console.warning(f"Round-off of {report.progress.roundoff:.5f} by iteration {report.progress.iteration}.")
+        request = replace(request, longer_than=engine.length)
+    console.info("Longer lengths do not cure the round-off: this test has failed.\n")
+    return False
+
+
+def _iterate(engine: Engine, iterations: int, console: Console) -> Report:
+    """Run from 4 with a random shift, measuring every iteration; stop early at too much round-off."""
+    exponent = engine.exponent
+    shift = secrets.randbelow(exponent)
+    engine.check_interval = 1
+    engine.load(0, to_residue(4 << shift, exponent))
+    progress = Progress(exponent, "self-test", 0, iterations, engine.name, engine.length)
+    started = time.monotonic()
+    while progress.iteration < iterations and progress.roundoff <= _ROUNDOFF_LIMIT:
+        count = min(_BATCH, iterations - progress.iteration)
+        engine.square(0, count, shift)
+        shift = (shift << count) % exponent
+        roundoff, done = max(progress.roundoff, engine.roundoff()), progress.iteration + count
+        pace = (time.monotonic() - started) / done
+        progress = replace(progress, iteration=done, roundoff=roundoff, seconds_per_iteration=pace)
+        console.show(progress)
+    seconds = time.monotonic() - started
+    return Report(progress, res64(engine.read(0), exponent, shift), shift, progress.iteration, seconds)

@@ -1,0 +1,127 @@
+import os
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+
+from pylucas.device import cards
+from pylucas.errors import RunError, UsageError
+from tests.fake_nvml import UUIDS, failing, install_cards
+
+
+@pytest.fixture
+def three_cards(monkeypatch):
+    install_cards(monkeypatch)
+
+
+@pytest.fixture
+def plug_in(monkeypatch, tmp_path):
+    """An empty PCI bus with no driver, and a function that puts a device on it."""
+    monkeypatch.setattr(cards, "PCI_DEVICES", tmp_path)
+    monkeypatch.setattr(cards, "_start_nvml", failing(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND))
+
+    def plug(vendor, kind):
+        device = tmp_path / f"{vendor}-{kind}"
+        device.mkdir()
+        (device / "vendor").write_text(f"{vendor}\n")
+        (device / "class").write_text(f"{kind}\n")
+
+    return plug
+
+
+def test_other_makers_cards_and_nvidias_other_chips_are_no_card(plug_in):
+    plug_in("0x1002", "0x030000")
+    plug_in("0x10de", "0x040300")
+    assert not cards.has_card()
+    with pytest.raises(UsageError, match=r"no NVIDIA GPU.*Engine=cpu"):
+        cards.find_card("0")
+
+
+@pytest.mark.parametrize(
+    ("code", "cure"),
+    [
+        (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, "has no driver: install"),
+        (pynvml.NVML_ERROR_DRIVER_NOT_LOADED, "reinstall"),
+        (pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH, "updated while in use: reboot"),
+        (pynvml.NVML_ERROR_NO_PERMISSION, "/dev/nvidia"),
+        (pynvml.NVML_ERROR_UNKNOWN, "nvidia-smi"),
+    ],
+)
+def test_a_card_with_a_broken_driver_is_still_a_card_and_the_cure_is_named(plug_in, monkeypatch, code, cure):
+    plug_in("0x10de", "0x030200")
+    monkeypatch.setattr(cards, "_start_nvml", failing(code))
+    assert cards.has_card()
+    with pytest.raises(RunError, match=cure):
+        cards.find_card("0")
+
+
+@pytest.mark.parametrize("device", ["1", UUIDS[1], UUIDS[1].upper(), "GPU-aaaa1"])
+def test_a_card_is_found_by_number_or_uuid(three_cards, device):
+    assert cards.find_card(device) == cards.Card(1, "NVIDIA H100 80GB HBM3", UUIDS[1], "0000:3c:00.0", (9, 0))
+
+
+@pytest.mark.parametrize("device", ["3", "GPU-aaaa", "GPU-ffff", ""])
+def test_a_missing_or_ambiguous_card_lists_those_that_there_are(three_cards, device):
+    with pytest.raises(UsageError, match=f"no card {device}:.*0 .Tesla T4, {UUIDS[0]}.*2 .NVIDIA GeForce"):
+        cards.find_card(device)
+
+
+@pytest.mark.parametrize(
+    ("visible", "numbers"), [("2", [2]), ("2, 1", [1, 2]), (UUIDS[1], [1]), ("GPU-cccc,7,0", [2]), ("0,1,2", [0, 1, 2])]
+)
+def test_numbers_count_the_cards_that_cuda_visible_devices_leaves(three_cards, monkeypatch, visible, numbers):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert [cards.find_card(str(position)).number for position in range(len(numbers))] == numbers
+    with pytest.raises(UsageError, match="CUDA_VISIBLE_DEVICES"):
+        cards.find_card(str(len(numbers)))
+
+
+@pytest.mark.parametrize("visible", ["", "-1", "NoDevFiles"])
+def test_hiding_every_card_is_named_as_the_cause(three_cards, monkeypatch, visible):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    with pytest.raises(UsageError, match="hides every card"):
+        cards.find_card("0")
+
+
+def test_a_lost_card_neither_stops_nor_renumbers_the_others(three_cards, monkeypatch):
+    lost = failing(pynvml.NVML_ERROR_GPU_IS_LOST)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", lambda number: number or lost())
+    assert cards.find_card("1").uuid == UUIDS[1]
+
+
+def test_the_device_block_leaves_out_what_the_card_does_not_tell(three_cards):
+    assert cards.describe(cards.find_card("0")) == [
+        "---------------- DEVICE 0 ----------------",
+        "Device Name               Tesla T4",
+        f"UUID                      {UUIDS[0]}",
+        "PCI bus id                0000:3b:00.0",
+        "CUDA driver version       12.4",
+        "Compatibility             7.5",
+        "clockRate (MHz)           1590",
+        "memClockRate (MHz)        5001",
+    ]
+
+
+def test_mean_power_comes_from_the_energy_counter_or_else_from_the_present_draw(three_cards, monkeypatch):
+    card = cards.find_card("0")
+    assert cards.PowerMeter(card).watts() == 250
+    millijoules, seconds = iter([1_000_000, 4_000_000]), iter([5.0, 15.0])
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetTotalEnergyConsumption", lambda handle: next(millijoules))
+    monkeypatch.setattr(cards, "time", SimpleNamespace(monotonic=lambda: next(seconds)))
+    assert cards.PowerMeter(card).watts() == 300
+
+
+def test_a_process_is_told_its_own_memory(three_cards, monkeypatch):
+    processes = [SimpleNamespace(pid=7, usedGpuMemory=100), SimpleNamespace(pid=8, usedGpuMemory=200)]
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeRunningProcesses", lambda handle: processes)
+    assert [cards.process_memory(cards.find_card("0"), pid) for pid in (8, 9)] == [200, None]
+
+
+@pytest.mark.gpu
+def test_nvml_and_cuda_agree_on_the_real_card(card):
+    found = cards.find_card("0")
+    major, minor = found.compute_capability
+    assert (found.name, 10 * major + minor) == (card.hardware.name, card.hardware.architecture)
+    assert cards.find_card(found.uuid) == found
+    assert f"Device Name               {found.name}" in cards.describe(found)
+    assert cards.process_memory(found, os.getpid()) != 0

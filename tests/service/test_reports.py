@@ -1,0 +1,118 @@
+import calendar
+import time
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from pylucas.device.cards import Card
+from pylucas.files.settings import Settings
+from pylucas.service import reports
+from pylucas.service.pace import Pace
+from pylucas.service.reports import PROGRAM, Report, Reporter, expand
+from pylucas.service.snapshot import Progress
+
+ETA = 2 * 86400 + 11 * 3600 + 5 * 60 + 11.5
+PROGRESS = Progress(57885161, "LL", 18900000, 57885159, "fused", 3136 * 1024, ETA / 38985159, roundoff=0.28515625)
+REPORT = Report(PROGRESS, 0x219381F578A2ABF9, 1234567, 100000, 539.929876)
+
+
+@pytest.fixture(autouse=True)
+def fixed_clock(monkeypatch):
+    moment = time.gmtime(calendar.timegm((2013, 12, 15, 12, 46, 1)))
+    monkeypatch.setattr(reports, "time", SimpleNamespace(localtime=lambda: moment, strftime=time.strftime))
+
+
+def lines(reporter, **settings):
+    return reporter.lines(Settings(**settings), PROGRESS, REPORT.res64, REPORT.shift, 100000, REPORT.seconds)
+
+
+def test_the_stock_format_gives_cudalucass_line():
+    assert expand(Settings().output_string, REPORT) == (
+        "|  Dec 15  12:46:01  |  M57885161  18900000  0x219381f578a2abf9  |"
+        "  3136K  0.28516   5.3993  539.92s  |   2:11:05:11  32.65%  |"
+    )
+
+
+@pytest.mark.parametrize(
+    ("code", "text"),
+    {
+        "%a %M %D %y": "Sun Dec 15 13",
+        "%h%m%s": "12:46:01",
+        "%z": time.gmtime(0).tm_zone,
+        "%N": PROGRAM,
+        "%p": " 57885161",
+        "%P": " M57885161",
+        "%i": " 18900000",
+        "%o": "  1234567",
+        "%f": " 3136K",
+        "%F": " 3211264",
+        "%R": "0x219381F578A2ABF9",
+        "%C": "        8:59",
+        "%T": "  2:11:05:11",
+        "%x3": "0.285",
+        "%q5": "  5.39930",
+        "%Q1": " 185.2",
+        "%c0": " 539",
+        "%c2": " 539.92",
+        "%d!|": "  32.65086|",
+        "%d9": "  32.65086",
+        "%d": "  32.65086",
+        "%%i": "%i",
+        "a%Zb%": "ab",
+        "{0} \\1 [bold]": "{0} \\1 [bold]",
+    }.items(),
+)
+def test_each_code(code, text):
+    assert expand(code, REPORT) == text
+
+
+def test_a_length_under_1k_and_an_instant_report_print_sanely():
+    report = Report(replace(PROGRESS, length=512, seconds_per_iteration=None), 0, 0, 0, 0.0)
+    assert expand("%f %Q0 %q1 %T", report).split() == ["1K", "0", "0.0", "0:00"]
+
+
+def test_interval_0_gives_the_traditional_line():
+    assert lines(Reporter(), output_h_interval=0) == [
+        f"Iteration 18900000 / 57885161, 0x219381f578a2abf9, 3136K, {PROGRAM}, error = 0.28516, "
+        "real: 8:59, 5.3993 ms/iter, ETA: 59:05:11, 32.65%"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("interval", "expected"), [(3, "HrrrHrrrHr"), (2, "HrrHrrHrrHr"), (1, "Hrrrrrrr"), (-1, "r" * 7)]
+)
+def test_the_header_follows_its_interval(interval, expected):
+    reporter = Reporter()
+    settings = {"output_h_interval": interval, "output_header": "H", "output_string": "r"}
+    assert "".join(line for _ in range(7) for line in lines(reporter, **settings)) == expected
+
+
+def test_a_changed_header_is_printed_at_once_and_as_typed():
+    reporter = Reporter()
+    lines(reporter, output_h_interval=19)
+    assert lines(reporter, output_h_interval=19, output_header=" 100%i #", output_string="r") == [" 100%i #", "r"]
+
+
+def test_start_lines_name_the_card_and_the_next_iteration():
+    card = Card(1, "Tesla T4", "GPU-0", "0000:00:04.0", (7, 5))
+    assert reports.start_lines(replace(PROGRESS, iteration=0), None)[1] == "Starting M57885161 fft length = 3136K"
+    assert reports.start_lines(PROGRESS, card) == [
+        "Using the fused engine on card 1 (Tesla T4) for a Lucas-Lehmer test.",
+        "Continuing M57885161 @ iteration 18900001 with fft length 3136K, 32.65% done",
+    ]
+
+
+def test_finish_lines_keep_a_probable_prime_apart_from_a_prime():
+    ending = f"{PROGRAM}, estimated total time = 25:00:02\n"
+    assert reports.finish_line(PROGRESS, True, 0, 90002) == f"M( 57885161 )P, n = 3136K, {ending}"
+    assert reports.finish_line(PROGRESS, False, 0xAB, 90002) == f"M( 57885161 )C, 0x00000000000000ab, 3136K, {ending}"
+    assert reports.finish_line(replace(PROGRESS, kind="PRP"), True, 1, 90002).startswith("M57885161 PRP: probable")
+
+
+def test_the_pace_forgets_an_old_speed_within_minutes():
+    pace = Pace()
+    assert pace.seconds_per_iteration is None
+    for iterations in [10] * 3600 + [1000] * 300:
+        pace.add(iterations, 1.0)
+    assert pace.seconds_per_iteration == pytest.approx(0.001, rel=0.001)

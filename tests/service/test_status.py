@@ -1,0 +1,171 @@
+import errno
+import json
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from pylucas.cli import main
+from pylucas.device import cards
+from pylucas.files.claims import claim_name
+from pylucas.service import status
+from pylucas.service.metrics import write_metrics
+from pylucas.service.snapshot import Progress, Snapshot
+from pylucas.service.status import instance_label, read_statuses, write_status
+from tests.fake_nvml import install_cards
+from tests.support import SAMPLES
+
+P = 57885161
+PROGRESS = Progress(P, "LL", P // 4, P - 2, "fused", 3 << 20, 50e-6, 0.25, {"roundoff": 2, "jacobi": 0})
+BUSY = Snapshot("a/0", "running", None, PROGRESS, "/w/worktodo.txt", ((P, P - 2),) * 3)
+SECOND = replace(BUSY, instance="a/1", device="1")
+
+
+@pytest.fixture
+def start(tmp_path, monkeypatch):
+    """Makes a snapshot that of a live instance in the current folder, and returns its claim."""
+    monkeypatch.chdir(tmp_path)
+    claims = []
+
+    def start(snapshot):
+        claims.append(claim_name(tmp_path, snapshot.instance))
+        write_status(tmp_path, snapshot)
+        return claims[-1]
+
+    yield start
+    for claim in claims:
+        claim.release()
+
+
+@pytest.fixture
+def ask(capsys):
+    def ask():
+        assert main(["status"]) == 0
+        text = capsys.readouterr().out
+        assert main(["status", "--json"]) == 0
+        return text, json.loads(capsys.readouterr().out)
+
+    return ask
+
+
+def test_a_folder_where_nothing_ever_ran_is_left_untouched(start, ask, tmp_path):
+    text, document = ask()
+    assert "not running" in text
+    assert (document["running"], document["instances"], list(tmp_path.iterdir())) == (False, [], [])
+
+
+def test_a_running_test_shows_its_card_speed_errors_and_energy(start, ask, monkeypatch):
+    install_cards(monkeypatch)
+    start(replace(BUSY, card=cards.find_card("1")))
+    text, document = ask()
+    for part in ("card 1 (NVIDIA H100", f"M{P} LL", "25.00%", "0.0500 ms", "36:10", "2 roundoff", "250 W, 12.50 mJ"):
+        assert part in text
+    (instance,) = document["instances"]
+    assert document["running"]
+    assert instance["eta_seconds"] == pytest.approx(0.75 * P * 50e-6)
+    assert instance["joules_per_iteration"] == pytest.approx(0.0125)
+
+
+def test_the_queue_eta_counts_what_is_left_and_every_card(start, ask):
+    start(BUSY)
+    assert ask()[1]["queues"][0]["eta_seconds"] == pytest.approx(2.75 * P * 50e-6)
+    start(SECOND)
+    assert ask()[1]["queues"] == [
+        {"work_file": "/w/worktodo.txt", "length": 3, "eta_seconds": pytest.approx(2.5 * P * 25e-6)}
+    ]
+
+
+def test_an_exponent_twice_the_size_counts_for_about_four_tests(start, ask):
+    start(replace(BUSY, queue=((P, P), (2 * P, 2 * P))))
+    assert 4.75 < ask()[1]["queues"][0]["eta_seconds"] / (P * 50e-6) < 5
+
+
+def test_an_idle_instance_runs_with_an_empty_queue(start, ask):
+    start(Snapshot("a/0", "idle", work_file="/w/worktodo.txt"))
+    text, document = ask()
+    assert "idle" in text and "no work" in text
+    assert (document["running"], document["queues"][0]["eta_seconds"]) == (True, 0)
+
+
+@pytest.mark.parametrize(("last_word", "state"), [("stopped", "stopped"), ("running", "killed"), ("idle", "killed")])
+def test_an_ended_instance_keeps_its_place_and_has_no_eta(start, ask, last_word, state):
+    start(replace(BUSY, state=last_word)).release()
+    text, document = ask()
+    (instance,) = document["instances"]
+    assert "not running" in text and state in text and "ETA" not in text
+    assert (instance["state"], instance["iteration"], instance["eta_seconds"]) == (state, P // 4, None)
+
+
+def test_without_locks_silence_tells_a_dead_instance(start, tmp_path, monkeypatch):
+    def no_locks(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    start(BUSY)
+    monkeypatch.setattr(status, "name_is_claimed", no_locks)
+    assert read_statuses(tmp_path)[0].state == "running"
+    monkeypatch.setattr(status, "_SILENT_SECONDS", 0)
+    assert read_statuses(tmp_path)[0].state == "killed"
+
+
+def test_lines_are_labelled_only_while_another_instance_runs(start, tmp_path):
+    start(BUSY)
+    assert instance_label(tmp_path, BUSY) == ""
+    with start(SECOND):
+        assert [instance_label(tmp_path, snapshot) for snapshot in (BUSY, SECOND)] == ["cpu 0", "cpu 1"]
+    assert instance_label(tmp_path, BUSY) == ""
+
+
+@pytest.mark.parametrize(
+    "content", [b"", bytes(500), b"[1]", b"7", b'{"instance": "x"', b'{"updated": "now"}', b"\xff"]
+)
+def test_a_damaged_file_hides_no_other_instance(start, ask, tmp_path, content):
+    start(BUSY)
+    (tmp_path / ".pylucas-status-x.json").write_bytes(content)
+    assert [instance["name"] for instance in ask()[1]["instances"]] == ["cpu 0"]
+
+
+def test_a_version_1_file_still_opens(start, ask, tmp_path):
+    shutil.copy(SAMPLES / "status-v1.json", tmp_path / ".pylucas-status-sample.json")
+    (instance,) = ask()[1]["instances"]
+    assert (instance["state"], instance["exponent"], instance["errors"]["roundoff"]) == ("killed", P, 2)
+
+
+def test_status_imports_nothing_heavy(tmp_path):
+    script = "import sys; from pylucas.cli import main; main(['status']); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).split()
+    assert "pylucas.cli.status" in modules
+    assert not {"numpy", "cupy", "gmpy2", "rich", "watchdog", "prometheus_client"} & set(modules)
+
+
+def samples(path):
+    families = text_string_to_metric_families(path.read_text())
+    return {
+        (sample.name.removeprefix("pylucas_"), sample.labels["device"], sample.labels.get("check")): sample.value
+        for family in families
+        for sample in family.samples
+    }
+
+
+def test_metrics_give_progress_speed_errors_checkpoint_age_queue_and_power(start, tmp_path, monkeypatch):
+    install_cards(monkeypatch)
+    path = tmp_path / "pylucas.prom"
+    progress = replace(PROGRESS, checkpoint_time=time.time() - 1000)
+    write_metrics(tmp_path, replace(BUSY, card=cards.find_card("0"), progress=progress, metrics_file=str(path)))
+    found = samples(path)
+    expected = {"up": 1, "progress_ratio": 0.25, "iteration_seconds": 50e-6, "roundoff_error": 0.25}
+    expected |= {"queue_length": 3, "power_watts": 250, "queue_eta_seconds": 2.75 * P * 50e-6}
+    assert {name: found[name, "card 0", None] for name in expected} == pytest.approx(expected)
+    assert 1000 <= found["checkpoint_age_seconds", "card 0", None] < 1300
+    assert found["errors", "card 0", "roundoff"] == 2
+
+
+def test_instances_that_share_a_metrics_file_all_appear_in_it(start, tmp_path):
+    path = tmp_path / "pylucas.prom"
+    start(replace(SECOND, metrics_file=str(path))).release()
+    start(replace(BUSY, instance="elsewhere", device="2", metrics_file="/other.prom"))
+    write_metrics(tmp_path, replace(BUSY, metrics_file=str(path)))
+    assert {key[1]: value for key, value in samples(path).items() if key[0] == "up"} == {"cpu 0": 1, "cpu 1": 0}
