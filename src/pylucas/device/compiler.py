@@ -70,7 +70,7 @@ def compile_program(program: Program, architecture: int) -> Compiled:
     target = f"sm_{architecture}" if native else f"compute_{max(known)}"
     files = program.files()
     handle = nvrtc.createProgram(
-        program.text(), "program.cu", [path.read_text() for path in files], [path.name for path in files]
+        program.text(), "program.cu", [path.read_bytes() for path in files], [path.name.encode() for path in files]
     )
     try:
         nvrtc.compileProgram(handle, [f"-arch={target}", "-std=c++17", "-default-device", "--ptxas-options=-v"])
