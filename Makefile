@@ -51,9 +51,8 @@ lint: $(DEV)/tools-$(CUPY)
 soak: $(DEV)/tools-$(CUPY)
 	PYLUCAS_SOAK=1 $(DEV)/bin/pytest -m soak --timeout 0 -rP $(ARGS)
 
-# No prerequisite, so that a newer shipped file never replaces the user's.
 work/CUDALucas.ini work/worktodo.txt:
-	mkdir -p work && cp $(@F) $@
+	mkdir -p work && { test -e $@ || cp $(@F) $@; }
 
 .venv/installed-$(CUPY): pyproject.toml
 	$(call prepare,.venv,$(RUN_EXTRAS),$(if $(RUN_EXTRAS),$(filter-out $(CUPY),cuda12 cuda13)))

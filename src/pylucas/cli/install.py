@@ -1,0 +1,119 @@
+"""`pylucas service install`: write the systemd units and prepare their folder."""
+
+import os
+import shlex
+import subprocess
+import time
+from pathlib import Path
+
+from pylucas.cli import accounts, units
+from pylucas.cli.init import prepare_folder
+from pylucas.cli.parsing import Parser, checked
+from pylucas.errors import RunError, UsageError
+from pylucas.files import atomic, values
+
+SYSTEM_UNITS = Path("/etc/systemd/system")
+SYSTEM_FOLDER = Path("/var/lib/pylucas")
+_EDITED_FILES = ("CUDALucas.ini", "worktodo.txt")
+
+
+def run(arguments: list[str]) -> int:
+    options = _parser().parse(arguments)
+    try:
+        if options.user:
+            _install_for_user(options.folder or _xdg_folder("XDG_STATE_HOME", ".local/state") / "pylucas")
+        else:
+            _install_for_system(options.folder or SYSTEM_FOLDER, options.account)
+    except OSError as error:
+        raise RunError(f"Could not install the service: {error.filename}: {error.strerror}.") from error
+    return 0
+
+
+def _parser() -> Parser:
+    parser = Parser("service", "Writes the systemd units and prepares their folder. Overwrites no settings or work.")
+    parser.add_argument("action", choices=["install"])
+    parser.add_argument(
+        "--folder",
+        type=checked(lambda text: values.folder(text).resolve()),
+        help=f"where settings, work and results live (default: {SYSTEM_FOLDER}; with --user, ~/.local/state/pylucas)",
+    )
+    owner = parser.add_mutually_exclusive_group()
+    owner.add_argument("--user", action="store_true", help="install for your own account, without root")
+    owner.add_argument(
+        "--account",
+        metavar="NAME",
+        help="who runs the service (default: the folder's owner, else whoever called sudo, else a new account pylucas)",
+    )
+    return parser
+
+
+def _install_for_user(folder: Path) -> None:
+    namespaces = _succeeds("unshare", "--user", "--map-root-user", "--mount", "true")
+    texts = {name: units.user_unit(name, folder, namespaces) for name in units.NAMES}
+    _prepare(folder)
+    _write_units(_xdg_folder("XDG_CONFIG_HOME", ".config") / "systemd" / "user", texts)
+    if not namespaces:
+        print("This account may not create user namespaces, so the units leave out the file-system sandbox.")
+    _announce("systemctl --user", _succeeds("systemctl", "--user", "daemon-reload"))
+    print("To keep it running while you are logged out:\n  loginctl enable-linger")
+
+
+def _install_for_system(folder: Path, name: str | None) -> None:
+    if os.geteuid() != 0:
+        raise UsageError("Installing for the system takes root: use sudo, or add --user to install for yourself.")
+    name = name or accounts.default_account(folder)
+    texts = {unit: units.system_unit(unit, folder, name) for unit in units.NAMES}
+    edited = [folder / file for file in _EDITED_FILES]
+    if folder.is_dir() and folder.stat().st_uid == 0 and any(folder.iterdir()) and not any(map(Path.exists, edited)):
+        raise UsageError(f"{folder} belongs to root and holds other files: give --folder an empty or a pylucas folder.")
+    account = accounts.ensure_account(name, folder)
+    _prepare(folder)
+    accounts.hand_over([folder, *edited], account)
+    _write_units(SYSTEM_UNITS, texts)
+
+    print(f"The service runs as {name}.")
+    if any(path.lstat().st_uid != account.pw_uid for path in folder.iterdir()):
+        print("Some files in the folder belong to another account. Hand them over:")
+        print(f"  sudo chown -R {name}: {shlex.quote(str(folder))}")
+    if name == accounts.SERVICE_ACCOUNT:
+        print(f"To let a user edit its settings and work, from their next login:\n  sudo usermod -aG {name} USER")
+    _announce("sudo systemctl", _succeeds("systemctl", "daemon-reload"))
+
+
+def _prepare(folder: Path) -> None:
+    for path, is_new in prepare_folder(folder).items():
+        print(f"{'Wrote' if is_new else 'Kept'} {path}")
+
+
+def _write_units(destination: Path, texts: dict[str, str]) -> None:
+    destination.mkdir(parents=True, exist_ok=True)
+    for name, text in texts.items():
+        path = destination / name
+        if path.is_file():
+            if path.read_bytes() == text.encode():
+                print(f"Kept {path}")
+                continue
+            # It may hold a user's edits. systemd ignores names that end in a tilde.
+            backup = path.rename(path.with_name(f"{name}.{time.time_ns()}~"))
+            print(f"Moved the previous {name} to {backup}")
+        atomic.write_atomically(path, text.encode())
+        print(f"Wrote {path}")
+
+
+def _announce(systemctl: str, reloaded: bool) -> None:
+    if not reloaded:
+        print(f"systemd did not answer. Once it runs:\n  {systemctl} daemon-reload")
+    print(f"To start it now and at every boot, on one card or on several:\n  {systemctl} enable --now pylucas")
+    print(f"  {systemctl} enable --now pylucas@0 pylucas@1")
+
+
+def _succeeds(*command: str) -> bool:
+    try:
+        return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
+    except FileNotFoundError:
+        return False
+
+
+def _xdg_folder(variable: str, default: str) -> Path:
+    named = Path(os.environ.get(variable, ""))
+    return named if named.is_absolute() else Path.home() / default
