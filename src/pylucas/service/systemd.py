@@ -1,0 +1,43 @@
+"""The sd_notify protocol: one datagram for each piece of news. Outside systemd it does nothing."""
+
+import os
+import socket
+import time
+from contextlib import suppress
+
+_MAX_STATUS_CHARACTERS = 500
+
+
+class Notifier:
+    def __init__(self) -> None:
+        address = os.environ.get("NOTIFY_SOCKET", "")
+        self._address = "\0" + address[1:] if address.startswith("@") else address
+        patience = os.environ.get("WATCHDOG_USEC", "")
+        self._beat_seconds = min(1.0, int(patience) / 4e6) if patience.isdecimal() else 1.0
+        self._next_beat = 0.0
+
+    def ready(self) -> None:
+        self._send("READY=1")
+
+    def reloading(self) -> None:
+        self._send(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
+
+    def stopping(self) -> None:
+        self._send("STOPPING=1")
+
+    def status(self, text: str) -> None:
+        # A line break in a user's file name would otherwise start a new assignment, such as MAINPID=.
+        printable = "".join(character if character.isprintable() else " " for character in text)
+        self._send(f"STATUS={printable[:_MAX_STATUS_CHARACTERS]}")
+
+    def beat(self) -> None:
+        """Feed the watchdog. Only the loop calls this, so that a hung GPU starves it."""
+        if (now := time.monotonic()) >= self._next_beat:
+            self._next_beat = now + self._beat_seconds
+            self._send("WATCHDOG=1")
+
+    def _send(self, message: str) -> None:
+        if self._address:
+            # A manager that is busy or gone is no reason to stop testing.
+            with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+                channel.sendto(message.encode(), socket.MSG_DONTWAIT, self._address)

@@ -1,0 +1,89 @@
+"""Disk faults and others' locks: each is retried until it clears, and is reported once."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pylucas.files.locks import BusyError
+from pylucas.states import Notices
+
+LINGERING_SECONDS = 5
+"""AutoPrimeNet takes its locks all day long, so a shorter wait is not news."""
+_QUICKEST_RETRY_SECONDS = 0.5
+_SLOWEST_RETRY_SECONDS = 30
+_ABANDONED_SECONDS = 60
+_RETRY_CPU_SHARE = 0.005
+
+
+@dataclass
+class _Trouble:
+    cause: object
+    since: float
+    retry_at: float = 0.0
+    is_reported: bool = False
+
+
+class Troubles:
+    """One cause, such as a full disk, gives one warning however many things it holds up. Any thread may call."""
+
+    def __init__(self, notices: Notices, check_folder: Callable[[], None]) -> None:
+        self._notices = notices
+        self._check_folder = check_folder
+        self._open: dict[str, _Trouble] = {}
+        self._lock = threading.Lock()
+
+    def __contains__(self, purpose: str) -> bool:
+        return purpose in self._open
+
+    def attempt(self, purpose: str, action: Callable[[], object], needs_folder: bool = True) -> bool:
+        """Run the action, unless it failed a moment ago, and return whether it worked. `purpose` follows "Cannot"."""
+        if (trouble := self._open.get(purpose)) and time.monotonic() < trouble.retry_at:
+            return False
+        started = time.thread_time()
+        try:
+            if needs_folder:
+                self._check_folder()
+            action()
+        except OSError as error:
+            pause = (time.thread_time() - started) / _RETRY_CPU_SHARE
+            self._note(purpose, error, min(max(pause, _QUICKEST_RETRY_SECONDS), _SLOWEST_RETRY_SECONDS))
+            return False
+        if self.forget(purpose):
+            self._notices.info(f"Can {purpose} again.")
+        return True
+
+    def forget(self, purpose: str) -> bool:
+        """Return whether this was the last thing that a reported cause held up."""
+        with self._lock:
+            trouble = self._open.pop(purpose, None)
+            return trouble is not None and trouble.is_reported and not self._is_reported(trouble.cause)
+
+    def retry_now(self) -> None:
+        with self._lock:
+            for trouble in self._open.values():
+                trouble.retry_at = time.monotonic()
+
+    def _note(self, purpose: str, error: OSError, pause: float) -> None:
+        now, cause = time.monotonic(), error.errno or str(error)
+        with self._lock:
+            trouble = self._open.get(purpose)
+            if trouble is None or trouble.cause != cause:
+                trouble = self._open[purpose] = _Trouble(cause, now)
+            trouble.retry_at = now + pause
+            if isinstance(error, BusyError) and now - trouble.since < LINGERING_SECONDS:
+                return
+            if not trouble.is_reported and not self._is_reported(cause):
+                self._notices.warn(f"Cannot {purpose}: {explain(error)}. Nothing is lost: pylucas keeps trying.")
+            trouble.is_reported = True
+
+    def _is_reported(self, cause: object) -> bool:
+        """What nobody retries any more, such as the start of a line that was deleted, does not count."""
+        live = (trouble for trouble in self._open.values() if time.monotonic() < trouble.retry_at + _ABANDONED_SECONDS)
+        return any(trouble.is_reported and trouble.cause == cause for trouble in live)
+
+
+def explain(error: OSError) -> str:
+    if error.strerror is None:
+        return str(error).rstrip(".")
+    return f"{error.strerror} ({error.filename})" if error.filename else error.strerror
