@@ -35,6 +35,10 @@ def _scheduler():
     return _build("scheduler.o", '#include "scheduler.cpp"', "-c")
 
 
+def _view(buffer):
+    return np.ctypeslib.as_array((ctypes.c_uint8 * buffer.size).from_address(buffer.address))
+
+
 class EmulatedGpu:
     """Runs `resident` blocks at once, in an order that changes with every launch."""
 
@@ -52,20 +56,20 @@ class EmulatedGpu:
             raise OutOfGpuMemoryError
         storage = np.zeros(size + 16, np.uint8)
         buffer = Buffer(storage.ctypes.data, size)
-        vars(buffer)["bytes"] = storage[:size]
+        vars(buffer)["storage"] = storage
         return buffer
 
     def write(self, buffer, array):
-        buffer.bytes[: array.nbytes] = np.frombuffer(array.tobytes(), np.uint8)
+        _view(buffer)[: array.nbytes] = np.frombuffer(array.tobytes(), np.uint8)
 
     def read(self, buffer, array):
-        array.reshape(-1).view(np.uint8)[:] = buffer.bytes[: array.nbytes]
+        array.reshape(-1).view(np.uint8)[:] = _view(buffer)[: array.nbytes]
 
     def copy(self, target, source):
-        self.write(target, source.bytes)
+        self.write(target, _view(source))
 
     def clear(self, buffer):
-        buffer.bytes[:] = 0
+        _view(buffer)[:] = 0
 
     def compile(self, program):
         """Loading does it all."""

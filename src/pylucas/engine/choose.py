@@ -28,3 +28,9 @@ def open_engine(request: EngineRequest, listener: Listener) -> Engine:
             f"using {lengths.format_length(length)} instead."
         )
     return CpuEngine(request.exponent, length)
+
+
+def neighbour_length(engine: Engine, step: int) -> int:
+    """Return the next longer (+1) or shorter (-1) length for the running test, or its own if there is none."""
+    usable = [n for n in lengths.smooth_numbers(lengths.LONGEST) if n % lengths.K == 0 and lengths.MIN_BITS * n <= engine.exponent <= lengths.max_exponent(n)]
+    return next((n for n in usable[::step] if (n - engine.length) * step > 0), engine.length)

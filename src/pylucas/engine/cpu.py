@@ -35,7 +35,8 @@ class CpuEngine:
 
     def read(self, register: int) -> Residue:
         with np.errstate(invalid="ignore"):
-            return words.join(self._registers[register].astype(np.int64), self._starts)
+            digits = self._registers[register].astype(np.int64)
+        return words.to_residue(words.shifted_sum(digits, self._starts[:-1]), self.exponent)
 
     def square(self, register: int, count: int, shift: int | None = None) -> None:
         digits = self._registers[register]

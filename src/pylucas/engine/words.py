@@ -36,15 +36,14 @@ def split(value: Residue, starts: Integers) -> Integers:
     return np.asarray(digits - (upper_half << bits) + np.roll(upper_half, 1))
 
 
-def join(digits: Integers, starts: Integers) -> Residue:
-    """Return the reduced sum of digit * 2^start, for |digit| < 2^30."""
-    exponent = int(starts[-1])
-    sums = np.zeros(exponent // 32 + 1, np.int64)
-    np.add.at(sums, starts[:-1] // 32, digits << starts[:-1] % 32)
-    return to_residue(signed_sum(sums & 0xFFFFFFFF) + (signed_sum(sums >> 32) << 32), exponent)
+def shifted_sum(digits: Integers, starts: Integers) -> int:
+    """Return the sum of digit * 2^start, for |digit| <= 2^30 and distinct starts."""
+    sums = np.zeros(starts.max(initial=0) // 32 + 1, np.int64)
+    np.add.at(sums, starts // 32, digits << starts % 32)
+    return _limb_sum(sums & 0xFFFFFFFF) + (_limb_sum(sums >> 32) << 32)
 
 
-def signed_sum(limbs: Integers) -> int:
+def _limb_sum(limbs: Integers) -> int:
     """Return the sum of limb[i] * 2^(32 i), for |limb| < 2^32."""
     positive, negative = (np.maximum(signed, 0).astype("<u4").tobytes() for signed in (limbs, -limbs))
     return int.from_bytes(positive, "little") - int.from_bytes(negative, "little")

@@ -1,0 +1,32 @@
+"""What the two-pass engine needs to know of the numbers that it transforms."""
+
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pylucas.engine.words import Integers
+
+
+class Arithmetic(Protocol):
+    """The host's side of `kernels/complex.cuh` and `rounding.cuh`, or of `fields.cuh` and `remainders.cuh`."""
+
+    name: str
+    exact: bool
+    point_bytes: int
+    digit_type: type[np.signedinteger[Any]]
+
+    def is_unitary(self, order: int) -> bool:
+        """Whether the conjugate of a root of unity of this order is its inverse."""
+
+    def factors(self, powers: Integers, order: int, divided: NDArray[np.bool_] | None = None) -> NDArray[Any]:
+        """Return w^power, for w of this order, as an `Array` of `Factor`s.
+
+        Those marked `divided` are also divided by whatever part of the order `weights` cannot divide by.
+        """
+
+    def weights(self, exponent: int, length: int, words: Integers, divisor: int = 1) -> NDArray[Any]:
+        """Return a `Weight` for each word number, whose inverse also divides by `divisor`."""
+
+    def word_weights(self, exponent: int, length: int, chunks: Integers, count: int) -> NDArray[Any]:
+        """Return `WordWeights` for chunks of `count` words that start at these word numbers."""

@@ -1,0 +1,100 @@
+// Weights, rounding and carries in double precision, for one cell: LAST_RADIX chunks of WORDS adjacent words.
+//
+// Word n has the weight 2^(e(n) / N), where e(n) = -n p mod N. Word j of chunk i is n = n(cell) + n(i) + j, and is
+// divided by 2^((e(cell) + e(n(i)) - p j) / N) instead. That leaves it times 2^b, where b is its first bit relative to
+// the chunk, so carries pass from word to word with no scaling. Adding 1.5 2^(52 + b) rounds to a multiple of 2^b.
+#pragma once
+#include "transform.cuh"
+
+constexpr int WORDS = 2 * LANES;
+typedef int Digit;
+
+struct Weight {
+  double forward, inverse;
+  u32 numerator, unused[3];
+};
+
+// For word j <= WORDS of chunk i: b is one less than `rounder` says once e(cell) reaches `threshold`.
+struct WordWeight {
+  double forward, inverse;
+  u32 threshold;
+  int rounder;  // the upper half of 1.5 2^(52 + b)
+};
+
+struct WordWeights {
+  WordWeight of[LAST_RADIX][WORDS + 1];
+};
+
+constexpr int ONE_BIT = 1 << 20, UNIT_ROUNDER = 0x43380000;  // in the upper half of a double
+
+INLINE double scaled(double x, int bits) { return __hiloint2double(__double2hiint(x) + bits * ONE_BIT, __double2loint(x)); }
+
+// The weight of the sum of two word numbers.
+INLINE Weight combine(Weight a, Weight b, u32 words) {
+  const int wraps = a.numerator + b.numerator >= words;
+  return {scaled(a.forward * b.forward, -wraps), scaled(a.inverse * b.inverse, wraps), a.numerator + b.numerator - wraps * words};
+}
+
+// The largest distance of a product from an integer.
+struct Roundoff {
+  int largest = -UNIT_ROUNDER, strays = 0;
+
+  // A sum that leaves the rounder's binade was not rounded at bit b: the product is beyond 2^51, or is no number.
+  INLINE void note(double error, double sum, double rounder) {
+    largest = max(largest, (__double2hiint(error) & 0x7fffffff) - __double2hiint(rounder));
+    strays |= __double2hiint(sum) ^ __double2hiint(rounder);
+  }
+  INLINE int upper_half() const { return u32(strays) >= ONE_BIT ? 0x7ff00000 : largest + UNIT_ROUNDER; }
+};
+
+// A carry crosses between blocks as a signed integer in the low CARRY_BITS of a word. Products are below 2^51 and
+// words have at least 6 bits, so it always fits.
+constexpr int CARRY_BITS = 48;
+
+struct Chunk {
+  double digits[WORDS];
+
+  INLINE static double rounder(const WordWeight &word, const Weight &cell) {
+    return __hiloint2double(word.rounder - (cell.numerator >= word.threshold ? ONE_BIT : 0), 0);
+  }
+
+  // Leaves |digit| <= half its base, and returns the carry out. A rounder plus an integer has it in its low bits.
+  template <bool MEASURE> INLINE u64 normalise(const Point (&x)[LANES], const WordWeight *words, const Weight &cell, Roundoff &roundoff) {
+    double here = rounder(words[0], cell), here_plus_carry = here;
+    UNROLLED for (int j = 0; j < WORDS; j++) {
+      const double product = j % 2 ? x[j / 2].im : x[j / 2].re, inverse = cell.inverse * words[j].inverse;
+      const double sum = fma(product, inverse, here_plus_carry), value = sum - here;
+      if (MEASURE) roundoff.note(fma(product, inverse, here_plus_carry - sum), sum, here);
+      here = rounder(words[j + 1], cell);
+      here_plus_carry = value + here;
+      digits[j] = value - (here_plus_carry - here);
+    }
+    return __double_as_longlong(here_plus_carry);
+  }
+
+  // Passes a carry through RIPPLE words; the next takes what is left, which the planner keeps far below its base.
+  INLINE void absorb(i64 carry_in, const WordWeight *words, const Weight &cell) {
+    const double first = rounder(words[0], cell);
+    double carry = __longlong_as_double(__double_as_longlong(first) + carry_in) - first;
+    UNROLLED for (int j = 0; j < RIPPLE; j++) {
+      const double value = digits[j] + carry, next = rounder(words[j + 1], cell);
+      carry = (value + next) - next;
+      digits[j] = value - carry;
+    }
+    digits[RIPPLE] += carry;
+  }
+
+  INLINE void add(int j, Digit digit, const WordWeight *words, const Weight &cell) {
+    const double unit = rounder(words[j], cell);
+    digits[j] += __longlong_as_double(__double_as_longlong(unit) + digit) - unit;
+  }
+
+  INLINE Digit digit(int j, const WordWeight *words, const Weight &cell) const {
+    return __double2loint(digits[j] + rounder(words[j], cell));
+  }
+
+  INLINE Point weighted(int lane, const WordWeight *words, const Weight &cell) const {
+    const int j = 2 * lane;
+    return {digits[j] * (cell.forward * words[j].forward), digits[j + 1] * (cell.forward * words[j + 1].forward)};
+  }
+};

@@ -1,0 +1,68 @@
+"""The shape of a two-pass transform, and how it is laid on a card. `kernels/transform.cuh` explains the terms."""
+
+import math
+from dataclasses import dataclass
+
+STRIP_PADDING = 8
+"""Slots beyond the rows: two are used, and the rest keep strips aligned and their stride off a power of two."""
+
+
+@dataclass(frozen=True)
+class Pass:
+    radices: tuple[int, ...]
+    threads: int
+    blocks: int
+    """How many should fit a multiprocessor; the compiler limits its registers to suit."""
+    lanes: int = 2
+    extra: tuple[tuple[str, int], ...] = ()
+
+    @property
+    def length(self) -> int:
+        return math.prod(self.radices)
+
+    @property
+    def cells(self) -> int:
+        return self.length // self.radices[-1]
+
+    def shared_bytes(self, point_bytes: int) -> int:
+        """The tile's padded cells and the staged twiddles."""
+        return (self.cells * (self.lanes * self.radices[-1] | 1) + self.cells - self.radices[0]) * point_bytes
+
+    def __str__(self) -> str:
+        return f"{'.'.join(map(str, self.radices))}/{self.threads}"
+
+
+@dataclass(frozen=True)
+class Plan:
+    columns: Pass
+    rows: Pass
+    layers: int = 1
+    """The radix of the third pass; 1 for none."""
+    kept_bytes: int = 0
+    """How much of the array L2 is asked to keep from one pass to the next."""
+    lookahead: int = 0
+    """How many tiles ahead a block prefetches into L2."""
+
+    @property
+    def length(self) -> int:
+        return 2 * self.columns.length * self.layers * self.rows.length
+
+    @property
+    def strips(self) -> int:
+        return self.layers * self.rows.length // self.columns.lanes
+
+    @property
+    def strip_points(self) -> int:
+        return (self.columns.length + STRIP_PADDING) * self.columns.lanes
+
+    @property
+    def points(self) -> int:
+        """The size of the work array, with its padding."""
+        return self.strips * self.strip_points
+
+    @property
+    def row_tiles(self) -> int:
+        return self.columns.length * self.layers // 2 + 1
+
+    def __str__(self) -> str:
+        return " x ".join([str(self.columns), *([str(self.layers)] if self.layers > 1 else []), str(self.rows)])

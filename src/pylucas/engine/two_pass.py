@@ -1,0 +1,185 @@
+"""The `fused` and `ntt` engines, which cross memory twice a squaring: once by rows and once by columns."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from pylucas.device.compiler import Program
+from pylucas.device.gpu import Argument, Buffer, Gpu, Kernel, download, upload
+from pylucas.engine.arithmetic import Arithmetic
+from pylucas.engine.plan import Pass, Plan
+from pylucas.engine.registers import KERNELS, THREADS, Registers, blocks_for, digits_program
+from pylucas.engine.tables import make_tables
+from pylucas.errors import RunError
+
+GRAPH_ITERATIONS = 100
+_CONTROL_BYTES = 40
+_NO_SHIFT = 2**32 - 1
+_WORK_ARRAY = Buffer(0, 0)
+"""As the source or target of a column pass, in place of a register."""
+
+
+def _pass_macros(arithmetic: Arithmetic, shape: Pass) -> dict[str, object]:
+    return {
+        "EXACT": int(arithmetic.exact),
+        "RADICES": ", ".join(map(str, shape.radices)),
+        "LANES": shape.lanes,
+        "THREADS": shape.threads,
+        "BLOCKS": shape.blocks,
+        "CHAIN": 0 if arithmetic.exact else 3,
+        "EARLY_COPY": 1,
+        "UNROLL": 1,
+        "KEEP": 1,
+        "NARROW": 0,
+        "POLL": 0,
+        **dict(shape.extra),
+    }
+
+
+def _row_program(arithmetic: Arithmetic, plan: Plan, kernel: str) -> Program:
+    unitary = arithmetic.is_unitary(plan.length // 2)
+    macros = {"UNITARY": int(unitary), "MULTIPLY": int(kernel == "multiply_rows")}
+    return Program(KERNELS / "rows.cu", (kernel,), _pass_macros(arithmetic, plan.rows) | macros)
+
+
+def _column_program(arithmetic: Arithmetic, plan: Plan, exponent: int) -> Program:
+    # A carry that has passed one word is about sqrt(N) / 6, which must be small beside the next word's base.
+    roomy = exponent // plan.length >= math.log2(plan.length) / 2 + 2.5
+    macros = {"UNITARY": 1, "RIPPLE": 1 if roomy else 2 * plan.columns.lanes - 1}
+    kernels = ("carry_columns", "measure_columns")
+    return Program(KERNELS / "columns.cu", kernels, _pass_macros(arithmetic, plan.columns) | macros)
+
+
+def _layer_program(arithmetic: Arithmetic, plan: Plan) -> Program:
+    macros = {"EXACT": int(arithmetic.exact), "LAYERS": plan.layers, "THREADS": THREADS, "KEEP": 0}
+    return Program(KERNELS / "layers.cu", ("split_layers", "join_layers"), macros)
+
+
+def programs(arithmetic: Arithmetic, plan: Plan, exponent: int) -> list[Program]:
+    """Return what squaring needs compiled."""
+    return [
+        _column_program(arithmetic, plan, exponent),
+        _row_program(arithmetic, plan, "square_rows"),
+        digits_program(arithmetic.digit_type),
+        *([_layer_program(arithmetic, plan)] if plan.layers > 1 else []),
+    ]
+
+
+def multiply_program(arithmetic: Arithmetic, plan: Plan) -> Program:
+    return _row_program(arithmetic, plan, "multiply_rows")
+
+
+class TwoPassEngine(Registers):
+    def __init__(self, gpu: Gpu, arithmetic: Arithmetic, plan: Plan, exponent: int) -> None:
+        super().__init__(gpu, exponent, plan.length, arithmetic.digit_type, 2 * plan.columns.lanes, plan.strips)
+        self.name = arithmetic.name
+        self.plan = plan
+        self.overlap = True
+        self._arithmetic = arithmetic
+        self._work = self.allocate(plan.points * arithmetic.point_bytes)
+        self._control = self.allocate(_CONTROL_BYTES)
+        carries = self.allocate(8 * plan.strips * plan.columns.length)
+        self._kernels: dict[str, Kernel] = {}
+        for program in programs(arithmetic, plan, exponent):
+            self._kernels |= gpu.load(program)
+        self._graphs: dict[tuple[int, int], Callable[[], None]] = {}
+
+        shape = plan.columns.length, plan.layers, plan.rows.length
+        strips = plan.columns.lanes, plan.strips, plan.strip_points, plan.points
+        kept_bytes = min(plan.kept_bytes, 16 * plan.points)
+        self._matrix = np.array([exponent, plan.length, *shape, *strips, kept_bytes, plan.lookahead], np.uint32)
+        tables = make_tables(arithmetic, plan, exponent)
+        self._layer_twiddles = upload(gpu, tables.layer_twiddles)
+        self._row_tables = [upload(gpu, table) for table in (tables.row_twiddles, tables.row_factors)]
+        self._column_tables: list[Argument] = [
+            *(upload(gpu, table) for table in (tables.column_twiddles, tables.cell_weights, tables.strip_weights)),
+            carries,
+            tables.word_weights,
+        ]
+
+    def square(self, register: int, count: int, shift: int | None = None) -> None:
+        if not count:
+            return
+        self._columns(self._work, source=self.digits(register), shift=_NO_SHIFT if shift is None else shift)
+        # Whole graphs, then the tens, then the units: a few graphs serve every count.
+        whole, rest = divmod(count - 1, GRAPH_ITERATIONS)
+        for iterations in filter(None, [GRAPH_ITERATIONS] * whole + [rest - rest % 10, rest % 10]):
+            self._graph(iterations)()
+        self._square_rows()
+        self._columns(self._work, target=self.digits(register))
+
+    def multiply(self, target: int, source: int) -> None:
+        other, scratch = self._multiply_buffers
+        for register, work in ((source, other), (target, self._work)):
+            self._columns(work, source=self.digits(register))
+            self._layers("split_layers", work)
+        self._launch_rows("multiply_rows", self._work, other, scratch)
+        self._layers("join_layers", self._work)
+        self._columns(self._work, target=self.digits(target))
+
+    def roundoff(self) -> float:
+        upper_half, stalled = download(self.gpu, self._control, np.uint32, 2)
+        if stalled:
+            raise RunError("The GPU stalled: a block waited seconds for its carries.")
+        self.gpu.clear(Buffer(self._control.address, 4))
+        return float((np.uint64(upper_half) << np.uint64(32)).view(np.float64))
+
+    @cached_property
+    def _multiply_buffers(self) -> tuple[Buffer, Buffer]:
+        """A second work array, and room for a tile of it for each block."""
+        self._kernels |= self.gpu.load(multiply_program(self._arithmetic, self.plan))
+        blocks, _ = self._grid("multiply_rows", self.plan.rows, self.plan.row_tiles + 1)
+        tile_bytes = 2 * self.plan.rows.length * self._arithmetic.point_bytes
+        return self.allocate(self._work.size), self.allocate(blocks * tile_bytes)
+
+    def _graph(self, iterations: int) -> Callable[[], None]:
+        interval = min(self.check_interval, GRAPH_ITERATIONS)
+
+        def launches() -> None:
+            for iteration in range(1, iterations + 1):
+                self._square_rows()
+                if iteration % interval == 0 or iteration == iterations:
+                    self._columns(self._work)
+                else:
+                    self._launch_columns("carry_columns", self._work, overlap=True)
+
+        if (iterations, interval) not in self._graphs:
+            self._graphs[iterations, interval] = self.gpu.record(launches)
+        return self._graphs[iterations, interval]
+
+    def _square_rows(self) -> None:
+        self._layers("split_layers", self._work)
+        self._launch_rows("square_rows", self._work)
+        self._layers("join_layers", self._work)
+
+    def _layers(self, name: str, work: Buffer) -> None:
+        if self.plan.layers > 1:
+            blocks = blocks_for(self.plan.points // self.plan.layers)
+            self.gpu.launch(self._kernels[name], blocks, THREADS, self._matrix, self._layer_twiddles, work)
+
+    def _columns(
+        self, work: Buffer, source: Buffer = _WORK_ARRAY, target: Buffer = _WORK_ARRAY, shift: int = _NO_SHIFT
+    ) -> None:
+        # A pass from a register may follow another column pass, whose tickets it must not disturb.
+        self._launch_columns("measure_columns", work, source, target, np.uint32(shift), overlap=source is _WORK_ARRAY)
+
+    def _launch_columns(self, name: str, *arguments: Argument, overlap: bool) -> None:
+        self._launch(name, self.plan.columns, self.plan.strips + 1, (*self._column_tables, *arguments), overlap)
+
+    def _launch_rows(self, name: str, *arguments: Argument) -> None:
+        self._launch(name, self.plan.rows, self.plan.row_tiles + 1, (*self._row_tables, *arguments), overlap=True)
+
+    def _launch(self, name: str, shape: Pass, tickets: int, arguments: tuple[Argument, ...], overlap: bool) -> None:
+        blocks, shared = self._grid(name, shape, tickets)
+        self.gpu.launch(
+            self._kernels[name], blocks, shape.threads, self._matrix, self._control, *arguments,
+            shared=shared, overlap=overlap and self.overlap,
+        )  # fmt: skip
+
+    def _grid(self, name: str, shape: Pass, tickets: int) -> tuple[int, int]:
+        """Return the blocks to launch, which draw tickets until none is left, and the shared memory of each."""
+        shared = shape.shared_bytes(self._arithmetic.point_bytes)
+        resident = self.gpu.resident_blocks(self._kernels[name], shape.threads, shared)
+        return min(tickets, resident, shape.blocks * self.gpu.hardware.multiprocessors), shared
