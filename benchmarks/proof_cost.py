@@ -6,7 +6,6 @@ Building reads random residues from real files. They come from the page cache, s
 """
 
 import argparse
-import os
 import random
 import resource
 import tempfile
@@ -14,7 +13,6 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from pylucas.device import cards
 from pylucas.engine.choose import open_engine, uses_gpu
 from pylucas.engine.request import EngineRequest, Listener
 from pylucas.engine.words import residue_size
@@ -41,6 +39,14 @@ def timed(job, engine):
         pass
     engine.roundoff()
     return time.perf_counter() - start
+
+
+def card_memory():
+    """All that is in use on the card. Nothing has been freed yet, so this is also the peak."""
+    import cupy
+
+    free, total = cupy.cuda.runtime.memGetInfo()
+    return total - free
 
 
 def main():
@@ -71,7 +77,7 @@ def main():
         start = time.perf_counter()
         store.stage_proof(proof)
         writing = time.perf_counter() - start
-        on_card = cards.process_memory(cards.find_card("0"), os.getpid()) if uses_gpu(options.engine) else None
+        on_card = card_memory() if uses_gpu(options.engine) else 0
 
     # A proof of power n has 2^n - 1 - n inner nodes, each a power, a product and a residue from the disk.
     building = tree * (2**power - 1 - power) / (2**SAMPLE_POWER - 1 - SAMPLE_POWER)
@@ -81,7 +87,7 @@ def main():
     print(f"building {building:.1f} s, verifying {verifying:.1f} s, writing {writing:.1f} s, test {test:.0f} s")
     print(f"building: {building / test:.3%} of the test; with verifying and writing: {total / test:.3%}")
     print(f"peak host memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
-    print("GPU memory not reported" if on_card is None else f"GPU memory {on_card / 2**20:.0f} MB, with CUDA's own")
+    print(f"GPU memory {on_card / 2**20:.0f} MB, with CUDA's own")
 
 
 if __name__ == "__main__":

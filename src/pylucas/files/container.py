@@ -58,7 +58,7 @@ def unpacked(path: Path, kind: str, exponent: int) -> Iterator[tuple[Fields, lis
         residues = [data[start : start + size] for start in range(header_end, len(data) - 4, size)]
         require(all(is_reduced(residue, exponent) for residue in residues), "holds a residue that is out of range")
         yield fields, residues
-    except (ValueError, TypeError, KeyError) as error:
+    except (ValueError, TypeError, KeyError, OverflowError) as error:
         raise DamagedError("has a malformed header") from error
 
 
@@ -77,4 +77,5 @@ def parse_history(fields: Fields) -> History:
         ErrorCounts(**fields["errors"]), fields["longer_than"], fields["length"], float(fields["seconds"])
     )
     require_counts(*astuple(history.errors), history.longer_than, history.length)
+    require(0 <= history.seconds < 1e10, "has a malformed header")
     return history

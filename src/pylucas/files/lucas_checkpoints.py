@@ -58,6 +58,7 @@ class LucasCheckpoints(Checkpoints[LucasState]):
             aside = unused_name(self._newest, "failed-jacobi")
             atomic.write_atomically(aside, cudalucas_format.encode(self._exponent, iterate, history))
             self._rejected_on_disk.add(iterate.iteration)
+            self._newest_iteration = None  # what `c<p>` holds now must not become the backup
             self._notices.warn(f"The checkpoint of iteration {iterate.iteration} is set aside as {aside}.")
 
     def _write_side(self, state: LucasState) -> None:

@@ -41,7 +41,8 @@ class HashChain:
 
 
 def building_cost(power: int) -> int:
-    return (POWER_COST + MULTIPLY_COST + TRANSFER_COST * 3 // 2) << power
+    leaves = (1 << power) - 1
+    return (leaves - power) * (POWER_COST + MULTIPLY_COST) + leaves * TRANSFER_COST * 3 // 2
 
 
 def verifying_cost(exponent: int, power: int) -> int:

@@ -1,0 +1,167 @@
+"""An exact engine made of gmpy2, faults to plant in it, and a loop that drives a test as the service does."""
+
+import math
+import time
+from dataclasses import dataclass, field
+from functools import cache
+
+from gmpy2 import mpz
+
+from pylucas.engine.choose import open_engine
+from pylucas.engine.request import EngineRequest, Listener
+from pylucas.engine.words import residue_size
+from pylucas.primality.base import Checks
+from pylucas.states import Iterate, Notices
+
+DEFAULT_CHECKS = Checks()
+
+
+class Heard(list):
+    """Collects notices."""
+
+    @property
+    def notices(self):
+        return Notices(self.append, self.append)
+
+    def saying(self, words):
+        return [line for line in self if words in line]
+
+
+@dataclass
+class Card:
+    """Opens fake engines, and calls `faults[n](engine, register)` after the n-th squaring on any of them."""
+
+    faults: dict = field(default_factory=dict)
+    always: object = None
+    """Called like a fault, after every squaring."""
+    squarings: int = 0
+    lengths: list = field(default_factory=list)
+
+    def open(self, exponent, longer_than):
+        self.lengths.append(max(longer_than, 0) + 1024)
+        return FakeEngine(self, exponent, self.lengths[-1])
+
+
+class FakeEngine:
+    name = "fake"
+    check_interval = 1
+
+    def __init__(self, card, exponent, length):
+        self.card, self.exponent, self.length = card, exponent, length
+        self.modulus = mpz(2) ** exponent - 1
+        self.registers = {}
+        self.error = 0.0
+        self.shift = None
+
+    def load(self, register, value):
+        assert len(value) == residue_size(self.exponent)
+        assert 0 <= register < 3
+        self.registers[register] = mpz.from_bytes(value, "little")
+
+    def read(self, register):
+        return to_bytes(self.registers[register] % self.modulus, self.exponent)
+
+    def square(self, register, count, shift=None):
+        card, registers = self.card, self.registers
+        for _ in range(count):
+            value = registers[register] ** 2
+            if shift is not None:
+                self.shift = shift = 2 * shift % self.exponent
+                value -= mpz(2) << shift
+            registers[register] = value % self.modulus
+            card.squarings += 1
+            if fault := card.faults.pop(card.squarings, card.always):
+                fault(self, register)
+
+    def multiply(self, target, source):
+        self.registers[target] = self.registers[target] * self.registers[source] % self.modulus
+
+    def copy(self, target, source):
+        self.registers[target] = self.registers[source]
+
+    def roundoff(self):
+        error, self.error = self.error, 0.0
+        return error
+
+    def close(self):
+        self.registers.clear()
+
+
+def flip(bit, only=None):
+    def fault(engine, register):
+        engine.registers[register if only is None else only] ^= 1 << bit
+
+    return fault
+
+
+def overwrite(value, only=None):
+    def fault(engine, register):
+        engine.registers[register if only is None else only] = mpz(value)
+
+    return fault
+
+
+def roundoff(error):
+    """Round-off that high has spoilt the value as well."""
+
+    def fault(engine, register):
+        engine.error = max(engine.error, error)
+        engine.registers[register] += 1
+
+    return fault
+
+
+NAN = roundoff(math.inf)
+
+
+def to_bytes(value, exponent):
+    return int(value).to_bytes(residue_size(exponent), "little")
+
+
+@cache
+def lucas_value(exponent, iteration):
+    modulus, value = mpz(2) ** exponent - 1, mpz(4)
+    for _ in range(iteration):
+        value = (value * value - 2) % modulus
+    return int(value)
+
+
+def held(value, exponent, iteration, shift):
+    return Iterate(iteration, to_bytes((value << shift) % (2**exponent - 1), exponent), shift)
+
+
+def lucas_iterate(exponent, iteration, shift=77):
+    return held(lucas_value(exponent, iteration), exponent, iteration, shift)
+
+
+def prp_value(exponent, iteration, start=3):
+    return int(pow(mpz(start), 2**iteration, 2**exponent - 1))
+
+
+def real_engine(name):
+    return lambda exponent, longer_than: open_engine(EngineRequest(exponent, name, longer_than=longer_than), Listener())
+
+
+def drive(test, opener=None, *, until=None, budget=97, checks=DEFAULT_CHECKS, report=None, each_batch=None):
+    """Run to iteration `until`, or to the outcome, which is returned."""
+    opener = opener or Card().open
+    deadline = time.monotonic() + 250
+    while test.outcome is None and test.iteration != until:
+        assert time.monotonic() < deadline
+        if test.waiting:
+            test.detach()
+            test.poll()
+            time.sleep(0.001)
+        elif test.needs_engine:
+            test.detach()
+            test.attach(opener(test.exponent, test.history.longer_than))
+        else:
+            stop = test.total if until is None else until
+            if report:
+                stop = min(stop, (test.iteration // report + 1) * report)
+            test.advance(stop, budget, checks)
+            if report and test.iteration % report == 0:
+                test.res64()
+        if each_batch:
+            each_batch(test)
+    return test.outcome

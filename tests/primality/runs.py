@@ -1,0 +1,11 @@
+"""A test together with its files."""
+
+from pylucas.files.prp_checkpoints import PrpCheckpoints
+from pylucas.primality.prp import PrpTest
+from pylucas.states import Notices
+
+
+def open_prp(folder, exponent=2207, power=3, heard=None):
+    notices = Notices() if heard is None else heard.notices
+    store = PrpCheckpoints(folder, exponent, notices, power)
+    return PrpTest(exponent, store.load(), notices, store.residues), store
