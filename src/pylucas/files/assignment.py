@@ -1,6 +1,8 @@
 """One piece of work."""
 
+import math
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Literal, TypeAlias
 
 import gmpy2
@@ -42,5 +44,10 @@ def check_exponent(exponent: int) -> None:
     if exponent < MIN_EXPONENT:
         raise ValueError(f"the exponent {exponent} is too small: it must be at least {MIN_EXPONENT}")
     if not gmpy2.is_prime(exponent):
-        factor = next(divisor for divisor in range(2, exponent) if exponent % divisor == 0)
+        factor = next(prime for prime in _small_primes() if exponent % prime == 0)
         raise ValueError(f"{exponent} is not prime ({factor} x {exponent // factor})")
+
+
+@cache
+def _small_primes() -> list[int]:
+    return list(filter(gmpy2.is_prime, range(math.isqrt(MAX_EXPONENT) + 1)))

@@ -22,8 +22,8 @@ def write_atomically(path: Path, data: bytes | Iterable[bytes], *, sync: bool = 
     `sync=False` is for files that are worthless after a power cut, such as a status.
     """
     with file_beside(path) as file:
-        file.writelines([data] if isinstance(data, bytes) else data)
-        file.flush()
+        for chunk in [data] if isinstance(data, bytes) else data:
+            write_all(file.fileno(), chunk)
         if sync:
             os.fsync(file.fileno())
         temporary_name(path).replace(path)
@@ -41,7 +41,7 @@ def file_beside(path: Path) -> Iterator[BinaryIO]:
     """Yield the empty file `temporary_name(path)`, which is ours alone. It is deleted unless it has been renamed."""
     temporary = temporary_name(path)
     while True:
-        with os.fdopen(os.open(temporary, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "r+b") as file:
+        with _open_or_create(temporary) as file:
             lock_byte(file.fileno(), wait=True)
             if not is_open_as(temporary, file.fileno()):
                 continue  # the writer that we waited for has renamed it
@@ -53,6 +53,16 @@ def file_beside(path: Path) -> Iterator[BinaryIO]:
                     if is_open_as(temporary, file.fileno()):
                         temporary.unlink()
             return
+
+
+def _open_or_create(temporary: Path) -> BinaryIO:
+    flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
+    try:
+        descriptor = os.open(temporary, flags, 0o666)
+    except PermissionError:  # another user's run may have left it
+        temporary.unlink(missing_ok=True)
+        descriptor = os.open(temporary, flags, 0o666)
+    return os.fdopen(descriptor, "r+b")
 
 
 def is_open_as(path: Path, descriptor: int) -> bool:
@@ -74,24 +84,24 @@ def sweep(folder: Path) -> None:
 
 
 def append(path: Path, data: bytes) -> None:
-    """Append in place, creating the file if need be. A write that fails part of the way is taken back."""
-    with path.open("ab", buffering=0) as file:
-        append_to(file.fileno(), data)
+    """Append in place, creating the file if need be."""
+    with path.open("ab") as file:
+        write_all(file.fileno(), data)
+        os.fsync(file.fileno())
     sync_folder(path.parent)
 
 
-def append_to(descriptor: int, data: bytes) -> None:
-    """`append`, for a file that is already open for appending."""
+def write_all(descriptor: int, data: bytes) -> None:
+    """Write at the end of a file, without syncing. A write that fails part of the way is taken back."""
     size, written = os.fstat(descriptor).st_size, 0
     try:
         while written < len(data):
-            written += os.write(descriptor, data[written:])
+            written += os.write(descriptor, memoryview(data)[written:])
     except OSError:
         with suppress(OSError):
             if os.fstat(descriptor).st_size == size + written:  # or else another has appended too
                 os.ftruncate(descriptor, size)
         raise
-    os.fsync(descriptor)
 
 
 def try_link(source: Path, target: Path) -> bool:

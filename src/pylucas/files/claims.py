@@ -5,8 +5,9 @@ Each is a kernel lock on one byte of a single empty file, so there is nothing to
 
 import hashlib
 import os
+from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, Self
 
 from pylucas.files.kernel_locks import byte_is_locked, lock_byte
 
@@ -16,7 +17,7 @@ CLAIMS_FILE = ".pylucas-claims"
 class Claim:
     def __init__(self, folder: Path, position: int) -> None:
         """Raises BlockingIOError if another holds the claim."""
-        self._file = (folder / CLAIMS_FILE).open("ab")
+        self._file = _open_claims(folder)
         try:
             self.is_enforced = lock_byte(self._file.fileno(), position)
             """False on a file system without locks, where every claim succeeds."""
@@ -51,6 +52,19 @@ def name_is_claimed(folder: Path, name: str) -> bool:
             return byte_is_locked(file.fileno(), _position(name))
     except FileNotFoundError:
         return False
+
+
+def _open_claims(folder: Path) -> BinaryIO:
+    """Whoever may write the folder may write this file, even if root or another user is the one to create it."""
+    is_new = not (folder / CLAIMS_FILE).exists()
+    file = (folder / CLAIMS_FILE).open("ab")
+    if is_new:
+        with suppress(OSError):
+            status = folder.stat()
+            os.fchmod(file.fileno(), status.st_mode & 0o666)
+            os.fchown(file.fileno(), -1, status.st_gid)
+            os.fchown(file.fileno(), status.st_uid, -1)
+    return file
 
 
 def _position(name: str) -> int:

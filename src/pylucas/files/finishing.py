@@ -105,8 +105,12 @@ class Finish:
             raise OSError(f"{path.name} is damaged or from a later release, and is now {aside}") from None
 
     @property
+    def assignment(self) -> Assignment:
+        return self._journal.assignment
+
+    @property
     def exponent(self) -> int:
-        return self._journal.assignment.exponent
+        return self.assignment.exponent
 
     @property
     def line(self) -> str:

@@ -53,7 +53,8 @@ class IniFile:
         try:
             return self._read()
         except FileNotFoundError:
-            return Messages([f"{self.path} was not found, so the defaults are used. `pylucas init` writes one."])
+            warning = f"{self.path} was not found, so the defaults are used. `pylucas init` writes one."
+            return Messages([warning], self._new_messages([], [], {}).notes)
         except OSError as error:
             may_pass = error.errno in (errno.EIO, errno.ENOTCONN, errno.ESTALE)
             raise (RunError if may_pass else UsageError)(f"{self.path} cannot be read. {error.strerror}.") from error
@@ -82,7 +83,7 @@ class IniFile:
             kept = {key.field: getattr(self._from_file, key.field) for problem in problems if (key := problem.key)}
             settings = Settings(**kept | values)
             self._from_file = self._without_clashes(settings, chosen, problems)
-        return self._new_messages(problems, junk, [key.name for key in chosen if not key.has_effect])
+        return self._new_messages(problems, junk, chosen)
 
     def _without_clashes(self, settings: Settings, chosen: dict[Key, Entry], problems: list[_Problem]) -> Settings:
         """Two roles for one file would destroy it."""
@@ -100,7 +101,7 @@ class IniFile:
         paths = [self.path, settings.work_path, settings.results_path, *filter(None, [settings.metrics_file])]
         return len({os.path.realpath(path) for path in paths}) < len(paths)
 
-    def _new_messages(self, problems: list[_Problem], junk: list[_Problem], idle_keys: list[str]) -> Messages:
+    def _new_messages(self, problems: list[_Problem], junk: list[_Problem], chosen: dict[Key, Entry]) -> Messages:
         """Leave out what was said of the file before this one, even if the lines have moved."""
         is_cluttered = len(junk) > _MAX_JUNK_LINES
         listed = sorted(problems if is_cluttered else problems + junk, key=lambda problem: problem.entry.number)
@@ -110,6 +111,7 @@ class IniFile:
         if is_cluttered:
             first, last = junk[0].entry.number, max(problem.entry.number for problem in junk)
             warnings[None] = f"{self.path}: {len(junk)} lines from {first} to {last} are not settings, and are ignored."
+        idle_keys = [key.name for key in KEYS if not key.has_effect and (key in chosen or key.field in self._overrides)]
         note = f"No effect in pylucas, which tunes itself: {', '.join(idle_keys)}."
         said, self._said = self._said, {*warnings, note}
         new_warnings = [warning for subject, warning in warnings.items() if subject not in said]

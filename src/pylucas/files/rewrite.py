@@ -127,7 +127,8 @@ def _with_late_lines(work: Text, late: Text, begun: str, skip_present: bool) -> 
     """`begun` is the start of the first late line, which the work file got before the rename."""
     whole, unterminated = split_unterminated(work.text)
     added = list(lines(late.text if late.encoding == work.encoding else values.printable(late.text)))
-    if unterminated == begun:
+    was_torn = skip_present and bool(unterminated) and any(line[1].startswith(unterminated) for line in added)
+    if unterminated == begun or was_torn:
         unterminated = ""
     elif begun and added[0][1] == begun:  # it was whole but for its newline, and has been dealt with
         del added[0]
@@ -145,13 +146,13 @@ def _replace(path: Path, edit: Callable[[Text], str]) -> None:
     with path.open("rb", buffering=0) as old, atomic.file_beside(path) as new:
         _copy_permissions(path, atomic.temporary_name(path))
         fcntl.fcntl(new, fcntl.F_SETFL, os.O_APPEND)
-        atomic.append_to(new.fileno(), after)
+        atomic.write_all(new.fileno(), after)
+        os.fsync(new.fileno())
         is_leased = _hold_back_openers(new)
         now = old.read()
         if not now.startswith(before):
             raise BusyError(f"{path} is being edited")
-        new.write(now[len(before) :])
-        new.flush()
+        atomic.write_all(new.fileno(), now[len(before) :])
         leftover = _link(path, len(now))
         if not atomic.is_open_as(path, old.fileno()):
             if leftover:
@@ -160,7 +161,8 @@ def _replace(path: Path, edit: Callable[[Text], str]) -> None:
         atomic.temporary_name(path).replace(path)
         _wait_for_writers(old, 0.5 if is_leased else 0.02)
         late = old.read()
-        atomic.append_to(new.fileno(), late)
+        atomic.write_all(new.fileno(), late)
+        os.fsync(new.fileno())
     atomic.sync_folder(path.parent)
     if leftover:
         leftover.advance(len(now) + len(late), is_moving=False)

@@ -12,13 +12,19 @@ COMMENT = re.compile(r"#|//|\\\\|;")
 _BOUNDS_PREFIX = re.compile(r"(B[12]=[0-9]+,?){1,2};", re.IGNORECASE)
 _KINDS: dict[str, Kind] = {"test": "LL", "doublecheck": "LL", "prp": "PRP", "prpdc": "PRP", "cert": "Cert"}
 _FOREIGN_KINDS = {"advancedtest", "ecm", "ecm2", "ecm2n", "factor", "pfactor", "pminus1", "pminus1n", "pplus1"}
-_SECTION = re.compile(r"\[[^\]=]*\]")
+_SECTION = re.compile(rf"[{BLANKS}]*\[[^\]=]*\]")
 _NUMBER = re.compile(r"[+-]?[0-9]+(?:\.[0-9]+)?")
 _KEY = re.compile(r"[0-9A-Fa-f]{32}")
 _LENGTH = re.compile(r"(?:FFT2?=)?([0-9]{1,9}(?:\.[0-9]{1,9})?\s*[KM])", re.IGNORECASE)
 _QUOTES = re.compile('["\u201c\u201d]')
+_USUAL_LINE = re.compile(
+    r"(?:(Test|DoubleCheck)|PRP|PRPDC)=(?:(?P<key>[0-9A-F]{32}),|N/A,)?"
+    r"(?(1)(?P<ll>[1-9][0-9]{3,9})(?:,[0-9]{2},[01])?|1,2,(?P<prp>[0-9]{4,10}),-1(?:,[0-9]{2},(?P<saved>[0-9]))?)"
+)
+"""What AutoPrimeNet writes. A long queue is made of these, and this reads them three times as fast."""
+_RUN_TOGETHER = "two lines seem to have run together; put a line break between them"
 _MAX_DETAIL = 999
-"""Above this, a number on an LL line cannot be a factoring depth or a flag."""
+"""Above this, a number cannot be a factoring depth or a flag."""
 
 
 def split_comment(line: str) -> tuple[str, str]:
@@ -32,10 +38,21 @@ def split_comment(line: str) -> tuple[str, str]:
 
 def parse_line(line: str) -> Assignment | None:
     """Return None for a blank, a comment or a section header. Raises ValueError with the reason for other non-work."""
+    if usual := _USUAL_LINE.fullmatch(line):
+        key, ll_exponent, prp_exponent, saved = usual.group("key", "ll", "prp", "saved")
+        check_exponent(exponent := int(ll_exponent or prp_exponent))
+        return Assignment("LL" if ll_exponent else "PRP", exponent, key, wants_p_minus_1=saved not in (None, "0"))
+    return _parse_any_line(line)
+
+
+def _parse_any_line(line: str) -> Assignment | None:
     if is_too_long(line):
         raise ValueError(f"the line is longer than the limit of {MAX_LINE // 1024} KB")
-    work = split_comment(line)[0]
-    if not work or _SECTION.fullmatch(work):
+    header = _SECTION.match(line)
+    work = split_comment(line[header.end() :] if header else line)[0]
+    if header and work:
+        raise ValueError(_RUN_TOGETHER)
+    if not work:
         return None
     if "\0" in work:
         raise ValueError("it holds NUL bytes, as UTF-16 text does; save the whole file as UTF-8")
@@ -54,6 +71,8 @@ def parse_line(line: str) -> Assignment | None:
     if kind == "Cert":
         return Assignment(kind, exponent, key, squarings=_squarings(numbers[4:]), length=length)
     factors = _known_factors(quoted[0], exponent) if quoted else ()
+    if len(numbers) > 8 or any(float(number) > _MAX_DETAIL for number in numbers[4:]):
+        raise ValueError("there are too many numbers, or too large a one; known factors go in quotes")
     residue_type = _residue_type(numbers[6:], bool(factors))
     saved = float(numbers[5]) if len(numbers) > 5 else 0
     return Assignment(kind, exponent, key, factors, residue_type, length=length, wants_p_minus_1=saved > 0)
@@ -83,7 +102,7 @@ def _sort_fields(text: str) -> tuple[str | None, int, list[str]]:
         else:
             others.append(field)
     if any("=" in field for field in others):
-        raise ValueError("two lines seem to have run together; put a line break between them")
+        raise ValueError(_RUN_TOGETHER)
     if not numbers:
         raise ValueError("there is no exponent")
     if others and not others[0]:
@@ -133,8 +152,6 @@ def _squarings(numbers: list[str]) -> int:
 
 def _residue_type(numbers: list[str], has_factors: bool) -> int:
     """`numbers` are the optional base and residue type."""
-    if len(numbers) > 2:
-        raise ValueError("there are too many numbers; known factors go in quotes")
     if numbers and numbers[0] != "3":
         raise ValueError("the PRP base must be 3")
     named = numbers[1] if len(numbers) == 2 else "5"

@@ -1,0 +1,181 @@
+import itertools
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from pylucas import __version__
+from pylucas.files import atomic
+from pylucas.files.assignment import Assignment
+from pylucas.files.finishing import Finish, unfinished
+from pylucas.files.locks import BusyError
+from pylucas.files.progress import write_progress
+from pylucas.files.proof_file import staged_path
+from pylucas.files.settings import Settings
+from pylucas.files.work_file import WorkFile
+from pylucas.states import History, LucasOutcome, PrpOutcome
+from tests.files.faults import KINDS, strikes
+from tests.files.helpers import KEY, OTHER_KEY, append, names
+from tests.support import SAMPLES
+
+pytestmark = pytest.mark.usefixtures("no_syncing")
+LUCAS = Assignment("LL", 9697)
+LINE = f"M( 9697 )C, 0xa23dad2328692889, offset = 5, n = 1K, pylucas v{__version__}"
+
+
+def finish_of(folder, assignment=LUCAS, is_prime=False, **options):
+    outcome = LucasOutcome(History(length=512), is_prime, 0xA23DAD2328692889, 5)
+    return Finish.of(folder, assignment, outcome, Settings(), **options)
+
+
+def contents(folder):
+    WorkFile(folder / "worktodo.txt").close()
+    return {name: (folder / name).read_text() for name in names(folder) if (folder / name).is_file()}
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def test_the_result_is_written_and_the_line_and_checkpoints_go(tmp_path):
+    write(tmp_path, {"worktodo.txt": "Test=9697\nTest=9689\n", "c9697": "", "t9697": "", "c9689": ""})
+    finish_of(tmp_path).complete()
+    assert contents(tmp_path) == {"worktodo.txt": "Test=9689\n", "results.txt": f"{LINE}\n", "c9689": ""}
+
+
+def test_a_prime_keeps_its_checkpoint_and_a_single_test_leaves_the_work_file_alone(tmp_path):
+    write(tmp_path, {"worktodo.txt": f"Test={KEY},9697\n", "c9697": ""})
+    finish_of(tmp_path, is_prime=True, queued=False).complete()
+    line = f"M( 9697 )P, offset = 5, n = 1K, pylucas v{__version__}\n"
+    assert contents(tmp_path) == {"worktodo.txt": f"Test={KEY},9697\n", "results.txt": line, "c9697": ""}
+
+
+@pytest.mark.parametrize(
+    ("started_with", "by_now", "key", "left"),
+    [
+        (None, f"# top\nDoubleCheck={KEY},9697,68,1\n", KEY, "# top\n"),
+        (KEY, "Test=N/A,9697\n", None, ""),
+        (KEY, f"Test={OTHER_KEY},9697\nTest={KEY},9697\n", KEY, f"Test={OTHER_KEY},9697\n"),
+        (None, f"Test={KEY},9697\nTest=9697\n", None, f"Test={KEY},9697\n"),
+        (KEY, "#Test=9697\nPRP=1,2,9697,-1\n", KEY, "#Test=9697\nPRP=1,2,9697,-1\n"),
+    ],
+)
+def test_the_result_has_the_key_that_the_line_has_by_then(tmp_path, started_with, by_now, key, left):
+    write(tmp_path, {"worktodo.txt": by_now})
+    finish_of(tmp_path, Assignment("LL", 9697, started_with)).complete()
+    assert contents(tmp_path) == {"worktodo.txt": left, "results.txt": f"{LINE}, AID: {key}\n" if key else f"{LINE}\n"}
+
+
+def test_the_same_work_queued_again_gets_its_own_result(tmp_path):
+    for _ in range(2):
+        append(tmp_path / "worktodo.txt", b"Test=9697\n")
+        assert Finish.find(tmp_path, 9697) is None
+        finish_of(tmp_path).complete()
+    assert contents(tmp_path) == {"worktodo.txt": "", "results.txt": f"{LINE}\n" * 2}
+
+
+@pytest.mark.parametrize(("meanwhile", "left"), [("Test=9697\nTest=9697\n", "Test=9697\n"), (f"Test={KEY},9697\n", "")])
+def test_a_locked_work_file_holds_up_only_the_removal(tmp_path, meanwhile, left):
+    write(tmp_path, {"worktodo.txt": "Test=9697\n", "worktodo.txt.lck": "", "c9697": ""})
+    finish = finish_of(tmp_path)
+    with pytest.raises(BusyError):
+        finish.complete()
+    assert finish.is_reported
+    assert (tmp_path / "c9697").exists()
+    (tmp_path / "results.txt").rename(tmp_path / "sent.txt")
+    write(tmp_path, {"worktodo.txt": meanwhile})
+    (tmp_path / "worktodo.txt.lck").unlink()
+    Finish.find(tmp_path, 9697).complete()
+    assert contents(tmp_path) == {"worktodo.txt": left, "sent.txt": f"{LINE}\n"}
+
+
+def test_results_that_are_held_up_survive_in_order_and_follow_the_settings(tmp_path):
+    write(tmp_path, {"worktodo.txt": "Test=9697\nTest=9689\n", "results.txt.lck": ""})
+    for exponent in (9697, 9689):
+        with pytest.raises(BusyError):
+            finish_of(tmp_path, Assignment("LL", exponent)).complete()
+    assert unfinished(tmp_path) == [9697, 9689]
+    Finish.find(tmp_path, 9697).complete(Settings(results_file=Path("other.txt")))
+    assert (unfinished(tmp_path), (tmp_path / "other.txt").read_text()) == ([9689], f"{LINE}\n")
+
+
+def test_a_work_file_that_vanishes_and_returns_still_loses_its_line(tmp_path):
+    write(tmp_path, {"c9697": ""})
+    finish_of(tmp_path).complete()
+    assert (unfinished(tmp_path), (tmp_path / "c9697").exists()) == ([], False)
+    write(tmp_path, {"worktodo.txt": "Test=9697\n", "c9697": "of a later run"})
+    assert unfinished(tmp_path) == [9697]
+    Finish.find(tmp_path, 9697).complete()
+    assert contents(tmp_path) == {"worktodo.txt": "", "results.txt": f"{LINE}\n", "c9697": "of a later run"}
+
+
+def test_a_journal_of_the_first_format_is_completed(tmp_path):
+    write(tmp_path, {"worktodo.txt": f"Test={KEY},9697\n", "results.txt": "M( 9697 )C, 0xa23d"})
+    shutil.copy(SAMPLES / "finishing-1.json", tmp_path / ".pylucas-finishing-9697.json")
+    Finish.find(tmp_path, 9697).complete()
+    line = f"M( 9697 )C, 0xa23dad2328692889, offset = 5, n = 1K, pylucas v0.1.0, AID: {KEY}\n"
+    assert contents(tmp_path) == {"worktodo.txt": "", "results.txt": line}
+
+
+@pytest.mark.parametrize("damage", ["", "\0\0", "[1]", "7", '{"version": 1}', '{"version": 2}'])
+def test_a_damaged_journal_is_named_and_set_aside(tmp_path, damage):
+    write(tmp_path, {".pylucas-finishing-9697.json": damage})
+    with pytest.raises(OSError, match="damaged"):
+        Finish.find(tmp_path, 9697)
+    assert Finish.find(tmp_path, 9697) is None
+    assert list(contents(tmp_path).values()) == [damage]
+
+
+PRP = Assignment("PRP", 3359, KEY, factors=(6719,), residue_type=5)
+OTHER_LINES = f'# mine\nPRP={OTHER_KEY},1,2,3359,-1,"6719"\n'
+PROOF = "PRP PROOF\nVERSION=2\nHASHSIZE=64\nPOWER=1\nNUMBER=M3359/6719\n" + "x" * 840
+
+
+def prp_about_to_finish(folder):
+    files = {"worktodo.txt": f'PRP={KEY},1,2,3359,-1,"6719"\n{OTHER_LINES}', "results.txt": "{}\n", "M3359.prp": ""}
+    write(folder, files | {"M3359.residues/1680": "", staged_path(folder, 3359).name: PROOF})
+    write_progress(folder, PRP, 3000, 1.0)
+    return Finish.of(folder, PRP, PrpOutcome(History(), True, 1, 5, None), Settings())
+
+
+def assert_steps_are_in_order(folder):
+    results = (folder / "results.txt").read_text()
+    steps_done = [
+        KEY in results and results.endswith("\n"),
+        (folder / "proof" / "3359-1.proof").exists(),
+        KEY not in (folder / "worktodo.txt").read_text(),
+        not (folder / "M3359.prp").exists(),
+    ]
+    assert steps_done == sorted(steps_done, reverse=True)
+
+
+def restart(folder, finish):
+    """As the service does it: the journal first, and then the test again if its line is still there."""
+    atomic.sweep(folder)
+    for exponent in unfinished(folder):
+        Finish.find(folder, exponent).complete()
+    if PRP in WorkFile(folder / "worktodo.txt").read().assignments:
+        finish.complete()
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_fault_at_any_call_gives_one_result_one_proof_and_one_removed_line(tmp_path, file_system, kind):
+    for index in itertools.count():
+        folder = tmp_path / str(index)
+        finish = prp_about_to_finish(folder)
+        if not strikes(index, kind, finish.complete):
+            break
+        assert_steps_are_in_order(folder)
+        if kind.startswith("kill"):
+            restart(folder, finish)
+        else:
+            finish.complete()
+        found = contents(folder)
+        assert [json.loads(line).get("aid") for line in found.pop("results.txt").splitlines()] == [None, KEY]
+        assert found == {"worktodo.txt": OTHER_LINES, "proof/3359-1.proof": PROOF}
+    print(f"{kind}, {file_system}: at each of {index} calls")
+    assert index > 40

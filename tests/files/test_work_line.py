@@ -1,0 +1,96 @@
+import re
+from dataclasses import astuple
+
+import pytest
+
+from pylucas.files.assignment import Assignment
+from pylucas.files.work_line import parse_line
+from tests.files.helpers import KEY
+
+DECIMAL_KEY = "1234567890" * 3 + "12"
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        (f"Test=8k,86243,{KEY}", Assignment("LL", 86243, KEY, length=8192)),
+        (f"Test={KEY},86243,74", Assignment("LL", 86243, KEY)),
+        (f"Test={DECIMAL_KEY},86243,74,1", Assignment("LL", 86243, DECIMAL_KEY)),
+        ("Test=N/A,86243,74,1,0K", Assignment("LL", 86243)),
+        ("Test=FFT2=4M,77232917,76,1", Assignment("LL", 77232917, length=4 * 2**20)),
+        ("B1=100,B2=2000;Test=86243;again", Assignment("LL", 86243)),
+        ("\ufeff\xa0Test\xa0=\xa02147483647\u200b", Assignment("LL", 2**31 - 1)),
+        (f"PRP={KEY},1,2,140000053,-1,77,0", Assignment("PRP", 140000053, KEY)),
+        ("prpdc = 0, 1, 2, 9973, -1, 77, 1.3, 3, 4", Assignment("PRP", 9973, residue_type=4, wants_p_minus_1=True)),
+        ("PRP=1,2,9973,-1,99,0,3,5,4K", Assignment("PRP", 9973, length=4096)),
+        ('PRP=n/a,1,2,3359,-1,"6719"', Assignment("PRP", 3359, factors=(6719,), residue_type=5)),
+        (
+            'PRP=1,2,1009,-1,99,0,3,5,"3454817, 198582684439" # two',
+            Assignment("PRP", 1009, factors=(3454817, 198582684439), residue_type=5),
+        ),
+        (f"CERT={KEY},1,2,9973,-1,1000", Assignment("Cert", 9973, KEY, squarings=1000)),
+    ],
+)
+def test_a_line_gives_its_assignment(line, expected):
+    assert astuple(parse_line(line)) == astuple(expected)
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("86243", "not a work line"),
+        ("Test=997", "at least 1000"),
+        ("Test=-9689", "at least 1000"),
+        ("Test=2147483659", "2^31 - 1"),
+        ("Test=" + "9" * 5000, "2^31 - 1"),
+        ("Test=57,885,161", "at least 1000"),
+        ("Test=1009,003", "without separators"),
+        ("Test=9689.5", "whole number"),
+        ("Test=86243,", "field is empty"),
+        ("Test=9689,9941", "more than one exponent"),
+        ("Test=9689,70,1,1", "too many numbers"),
+        ("Test=10007Test=9689", "run together"),
+        ("Test=10007,70,1Test=9689", "run together"),
+        ("Test=$(reboot),9689", "key of 32 hex digits"),
+        (f"Test={KEY[1:]},9689", "key of 32 hex digits"),
+        (f"Test={KEY},{KEY},9689", "more than one key"),
+        ('Test="9689"', "go in quotes"),
+        ("T\0e\0s\0t\0=\0", "UTF-16"),
+        ("Test=9689 #" + "é" * 33_000, "64 KB"),
+        ("PRP=9973", "1,2,exponent,-1"),
+        ("PRP=1,2,9973,1", "not a Mersenne number"),
+        ("PRP=1,3,9973,-1", "not a Mersenne number"),
+        ("PRP=1,2,9975,-1", "not prime (3 x 3325)"),
+        ("PRP=1,2,9973,-1,99,0,5,1", "base must be 3"),
+        ("PRP=1,2,9973,-1,99,0,3,6", "from 1 to 5"),
+        ('PRP=1,2,3359,-1,99,0,3,1,"6719"', "only type 5"),
+        ('PRP=1,2,3359,-1,"6721"', "does not divide"),
+        ('PRP=1,2,3359,-1,"1"', "above 1"),
+        ('PRP=1,2,3359,-1,"6719,6719"', "listed twice"),
+        ('PRP=1,2,3359,-1,"6719', "go in quotes"),
+        ("PRP=1,2,3359,-1,6719", "go in quotes"),
+        (f'PRP=1,2,1279,-1,"{2**1279 - 1}"', "no cofactor"),
+        ("Cert=1,2,9973,-1", "number of squarings"),
+        ("Cert=1,2,9973,-1,0", "number of squarings"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_an_unusable_line_is_refused_with_the_reason(line, reason):
+    with pytest.raises(ValueError, match=re.escape(reason)):
+        parse_line(line)
+
+
+@pytest.mark.parametrize("key", ["", f"{KEY},", f"{DECIMAL_KEY},", "N/A,"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "Test={}9973",
+        "DoubleCheck={}9973,74,0",
+        "PRP={}1,2,9973,-1",
+        "PRP={}1,2,9973,-1,77,0",
+        "PRPDC={}1,2,9973,-1,77,2",
+    ],
+)
+def test_the_usual_forms_mean_the_same_when_typed_untidily(form, key):
+    line = form.format(key)
+    assert astuple(parse_line(line)) == astuple(parse_line(line.replace(",", " , ").lower()))
