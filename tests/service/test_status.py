@@ -12,10 +12,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from pylucas.cli import main
 from pylucas.device import cards
 from pylucas.files.claims import claim_name
-from pylucas.service import status
+from pylucas.service import instances
+from pylucas.service.instances import read_statuses
 from pylucas.service.metrics import write_metrics
 from pylucas.service.snapshot import Progress, Snapshot
-from pylucas.service.status import instance_label, read_statuses, write_status
+from pylucas.service.status import instance_label, write_status
 from tests.fake_nvml import install_cards
 from tests.support import SAMPLES
 
@@ -56,6 +57,13 @@ def test_a_folder_where_nothing_ever_ran_is_left_untouched(start, ask, tmp_path)
     text, document = ask()
     assert "not running" in text
     assert (document["running"], document["instances"], list(tmp_path.iterdir())) == (False, [], [])
+
+
+def test_another_folder_can_be_named(start, tmp_path, monkeypatch, capsys):
+    start(BUSY)
+    monkeypatch.chdir("/")
+    assert [main(["status", str(folder)]) for folder in (tmp_path, tmp_path / "typo")] == [0, 2]
+    assert f"is running in {tmp_path}" in capsys.readouterr().out
 
 
 def test_a_running_test_shows_its_card_speed_errors_and_energy(start, ask, monkeypatch):
@@ -105,9 +113,9 @@ def test_without_locks_silence_tells_a_dead_instance(start, tmp_path, monkeypatc
         raise OSError(errno.ENOLCK, "No locks available")
 
     start(BUSY)
-    monkeypatch.setattr(status, "name_is_claimed", no_locks)
+    monkeypatch.setattr(instances, "name_is_claimed", no_locks)
     assert read_statuses(tmp_path)[0].state == "running"
-    monkeypatch.setattr(status, "_SILENT_SECONDS", 0)
+    monkeypatch.setattr(instances, "_SILENT_SECONDS", 0)
     assert read_statuses(tmp_path)[0].state == "killed"
 
 
@@ -138,7 +146,7 @@ def test_status_imports_nothing_heavy(tmp_path):
     script = "import sys; from pylucas.cli import main; main(['status']); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).split()
     assert "pylucas.cli.status" in modules
-    assert not {"numpy", "cupy", "gmpy2", "rich", "watchdog", "prometheus_client"} & set(modules)
+    assert not {"numpy", "cupy", "gmpy2", "pynvml", "rich", "watchdog", "prometheus_client"} & set(modules)
 
 
 def samples(path):

@@ -31,7 +31,7 @@ examples:
 
 commands:
   init [FOLDER]                      write a commented ini and an empty work file
-  status [--json]                    show what runs in this folder
+  status [--json] [FOLDER]           show what runs in a folder
   service install [--user]           set up the systemd service
   bench [--json] [--prp] [P ...]     time the iterations on this card
   verify FILE                        check a PRP proof

@@ -10,20 +10,23 @@ from pathlib import Path
 
 from pylucas.cli.parsing import Parser
 from pylucas.engine.lengths import format_length
+from pylucas.service.instances import VERSION, Queue, Status, queues, read_statuses
 from pylucas.service.outlet import Outlet
-from pylucas.service.status import VERSION, Queue, Status, queues, read_statuses
 from pylucas.service.units import eta_text, speed_text
 
 _QUIET_SECONDS = 120
 
 
 def run(arguments: list[str]) -> int:
-    parser = Parser("status", "Shows every instance of pylucas in the current folder: its card, test, speed and ETA.")
+    parser = Parser("status", "Shows every instance of pylucas in a folder: its card, test, speed and ETA.")
     parser.add_argument("--json", action="store_true", help="print one JSON object, for scripts")
-    as_json = parser.parse(arguments).json
-    folder = Path.cwd()
+    parser.add_argument("folder", nargs="?", type=Path, default=Path(), metavar="FOLDER", help="default: this one")
+    flags = parser.parse(arguments)
+    folder = flags.folder.absolute()
+    if not folder.is_dir():
+        parser.error(f"there is no folder {folder}")
     statuses = read_statuses(folder)
-    if as_json:
+    if flags.json:
         print(json.dumps(_document(folder, statuses)))
     else:
         sys.stdout.write(Outlet(1).format("\n".join(_lines(folder, statuses))))
@@ -45,6 +48,8 @@ def _document(folder: Path, statuses: list[Status]) -> dict[str, object]:
 
 def _lines(folder: Path, statuses: list[Status]) -> Iterator[str]:
     yield f"pylucas is {'' if any(status.running for status in statuses) else 'not '}running in {folder}"
+    if not statuses:
+        yield "It has never run there. For another folder, such as a service's, use `pylucas status FOLDER`."
     for status in statuses:
         yield f"\n{_heading(status)}"
         yield from (f"  {label:<12}{text}" for label, text in _details(status))

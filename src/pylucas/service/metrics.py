@@ -6,8 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from pylucas.files.atomic import write_atomically
+from pylucas.service.instances import Status, queues, read_statuses
 from pylucas.service.snapshot import Snapshot
-from pylucas.service.status import Status, queues, read_statuses, status_of
+from pylucas.service.status import status_of
 
 _GAUGES: dict[str, tuple[str, Callable[[Status], float | None]]] = {
     "up": ("1 while the instance runs, busy or idle", lambda status: status.running),
