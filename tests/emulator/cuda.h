@@ -111,3 +111,45 @@ inline int __double2loint(double x) { return __double_as_longlong(x); }
 inline double __hiloint2double(int high, int low) { return __longlong_as_double((unsigned long long)high << 32 | unsigned(low)); }
 inline unsigned __float_as_uint(float x) { return emulator::bits<unsigned>(x); }
 inline float __uint_as_float(unsigned x) { return emulator::bits<float>(x); }
+
+// The sieve's tensor-core operations. The matrix product is as coarse as any card's: it cuts every term, towards zero,
+// to the 24 bits of the largest, and then cuts the sum likewise.
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choice) {
+  unsigned result = 0;
+  for (int i = 0; i < 4; i++) result |= (((unsigned long long)high << 32 | low) >> 8 * (choice >> 4 * i & 7) & 255) << 8 * i;
+  return result;
+}
+inline float half_of(unsigned pair, int which) {
+  const unsigned half = pair >> 16 * which;
+  return __uint_as_float((half & 0x8000) << 16 | (half & 0x7fff) << 13) * 0x1p112f;
+}
+inline unsigned to_half_pair(float low, float high) {  // cuts what a half cannot hold
+  const auto half = [](float x) { return __float_as_uint(x) >> 16 & 0x8000 | __float_as_uint(x * 0x1p-112f) >> 13 & 0x7fff; };
+  return half(low) | half(high) << 16;
+}
+inline unsigned half_pair_fma(unsigned a, unsigned b, unsigned c) {
+  return to_half_pair(half_of(a, 0) * half_of(b, 0) + half_of(c, 0), half_of(a, 1) * half_of(b, 1) + half_of(c, 1));
+}
+inline void multiply_matrices(float (&sum)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
+  // One exchange serves all lanes: each shows its operands, which it leaves alone until the product after the next.
+  struct Operands { float rows[2][4], column[4]; };
+  static thread_local Operands shown[1024][2];
+  static thread_local unsigned turn[1024];
+  Operands &own = shown[threadIdx.x][turn[threadIdx.x]++ % 2];
+  for (int k = 0; k < 4; k++) {
+    own.column[k] = half_of(b[k / 2], k % 2);
+    for (int part = 0; part < 2; part++) own.rows[part][k] = half_of(a[k / 2 * 2 + part], k % 2);
+  }
+  const auto lanes = (const Operands *const *)emulator::warp_exchange((unsigned long long)&own);
+  for (unsigned i = 0, lane = threadIdx.x % 32; i < 4; i++) {
+    double terms[17] = {sum[i]}, largest = std::abs(sum[i]), total = 0;
+    for (int k = 0; k < 16; k++) {
+      terms[k + 1] = lanes[lane / 4 * 4 + k / 4]->rows[i / 2][k % 4] * lanes[(lane % 4 * 2 + i % 2) * 4 + k / 4]->column[k % 4];
+      largest = max(largest, std::abs(terms[k + 1]));
+    }
+    const auto unit_of = [](double x) { return x ? __hiloint2double(__double2hiint(x) & 0x7ff00000, 0) * 0x1p-23 : 1.0; };
+    const double unit = unit_of(largest);
+    for (double term : terms) total += (long long)(term / unit) * unit;
+    sum[i] = (long long)(total / unit_of(total)) * unit_of(total);
+  }
+}
