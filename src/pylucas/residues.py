@@ -1,5 +1,7 @@
 """Residues modulo M = 2^p - 1 as bytes. Whatever runs while the GPU waits looks at a slice, not at a big integer."""
 
+import gmpy2
+
 from pylucas.engine.protocol import Residue
 from pylucas.engine.words import residue_size, to_residue
 from pylucas.states import Iterate
@@ -38,8 +40,9 @@ def res64(residue: Residue, exponent: int, shift: int = 0) -> int:
 
 def with_shift(iterate: Iterate, exponent: int, shift: int) -> Iterate:
     """Return the same value, held times another power of two."""
-    rotated = to_integer(iterate.residue) << (shift - iterate.shift) % exponent
-    return Iterate(iterate.iteration, to_residue(rotated, exponent), shift)
+    moved = gmpy2.mpz.from_bytes(iterate.residue, "little") << (shift - iterate.shift) % exponent
+    rotated = gmpy2.f_mod_2exp(moved, exponent) | moved >> exponent
+    return Iterate(iterate.iteration, rotated.to_bytes(len(iterate.residue), "little"), shift)
 
 
 def is_illegal(iterate: Iterate, exponent: int) -> bool:

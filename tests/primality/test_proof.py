@@ -9,6 +9,7 @@ from pylucas.proof_points import proof_points
 from tests.primality.fakes import Card, Heard, drive, flip, real_engine, to_bytes
 from tests.primality.plain_proof import plain_middles
 from tests.primality.runs import open_prp
+from tests.support import soak_count
 
 P = 2207
 
@@ -61,6 +62,13 @@ def test_the_md5_above_is_that_of_prplls_result(shared):
 @pytest.mark.parametrize("power", range(1, 9))
 def test_each_power_gives_the_middles_of_the_definition(tmp_path, power):
     assert drive(open_prp(tmp_path, power=power)[0]).proof.middles == plain_middles(P, power)
+
+
+@pytest.mark.soak
+def test_a_deep_tree_gives_the_middles_of_the_definition(tmp_path):
+    exponent, power = soak_count((4621, 9), (49157, 12))
+    outcome = drive(open_prp(tmp_path, exponent, power)[0], budget=5000)
+    assert outcome.proof.middles == plain_middles(exponent, power)
 
 
 def test_power_zero_gives_no_proof_and_no_residues(tmp_path):

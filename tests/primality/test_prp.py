@@ -159,6 +159,12 @@ def test_the_round_off_limit_is_not_scaled(error, count):
     assert (outcome.res64, outcome.history.errors) == (RES64, ErrorCounts(roundoff=count))
 
 
+def test_roundoff_test_tries_the_length_of_a_prp_test_too(tmp_path):
+    card = Card(always=lambda engine, _: setattr(engine, "error", 0.3 if engine.length == 1024 else 0.1))
+    outcome = drive(open_prp(tmp_path, P)[0], card.open, checks=Checks(roundoff_test=True))
+    assert (outcome.res64, outcome.proof.middles, card.lengths) == (RES64, plain_middles(P, 3), [1024, 2048])
+
+
 def test_checking_a_record_size_test_costs_about_a_quarter_of_a_percent():
     total, iteration, blocks, extra = 136279841, 0, gerbicz.FIRST_BLOCKS, 0
     while iteration < total:
