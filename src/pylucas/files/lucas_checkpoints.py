@@ -7,7 +7,7 @@ from pathlib import Path
 from pylucas.files import atomic, container, cudalucas_format
 from pylucas.files.checkpoints import Checkpoints, unused_name
 from pylucas.residues import res64
-from pylucas.states import History, Iterate, LucasState, Notices
+from pylucas.states import History, Iterate, LucasState, Notices, State
 
 SIDE_KIND = "ll-side"
 
@@ -41,7 +41,8 @@ class LucasCheckpoints(Checkpoints[LucasState]):
             self.save(state)
         return state
 
-    def save(self, state: LucasState, copies: Path | None = None) -> None:
+    def save(self, state: State, copies: Path | None = None) -> None:
+        assert isinstance(state, LucasState)
         current = state.current
         for iterate in state.rejected:
             self._keep_rejected(iterate, state.history)

@@ -12,7 +12,7 @@ from pylucas.files import atomic, container
 from pylucas.files.checkpoints import Checkpoints
 from pylucas.files.proof_file import ProofRecord, staged_path, write_proof
 from pylucas.files.proof_residues import ProofResidues, is_disk_full
-from pylucas.states import GerbiczState, Iterate, Notices, Proof, Stretch
+from pylucas.states import GerbiczState, Iterate, Notices, Proof, State, Stretch
 
 
 class GerbiczCheckpoints(Checkpoints[GerbiczState]):
@@ -29,7 +29,8 @@ class GerbiczCheckpoints(Checkpoints[GerbiczState]):
             self._start_over()
         return found[0] if found else None
 
-    def save(self, state: GerbiczState, copies: Path | None = None) -> None:
+    def save(self, state: State, copies: Path | None = None) -> None:
+        assert isinstance(state, GerbiczState)
         stretch, current = state.stretch, state.current
         fields = {
             **self._identity,
@@ -77,7 +78,7 @@ class PrpCheckpoints(GerbiczCheckpoints):
         self.residues.open(state.current.iteration if state else 0)
         return state
 
-    def save(self, state: GerbiczState, copies: Path | None = None) -> None:
+    def save(self, state: State, copies: Path | None = None) -> None:
         """The residues go first. If they fail, the checkpoint is still worth more than the proof's power."""
         save_checkpoint = super().save
         try:
