@@ -34,4 +34,5 @@ def install_cards(monkeypatch, count=3):
     for name, call in calls.items():
         monkeypatch.setattr(pynvml, name, call)
     monkeypatch.setattr("pylucas.device.cards._start_nvml", lambda: None)
+    monkeypatch.setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from pylucas.cli import main
-from tests.service.process import Service, lucas_res64, results, wait_until, write_ini
+from tests.service.process import PATIENCE, Service, lucas_res64, results, wait_until, write_ini
 from tests.terminal import Terminal
 
 LONG_TEST = 756839
@@ -132,6 +132,23 @@ def test_a_reader_that_leaves_does_not_cost_the_result(folder):
     done = subprocess.run(["sh", "-c", '"$0" -m pylucas 9697 | true', sys.executable], capture_output=True)
     assert done.stderr == b""
     assert results(folder) == [(9697, lucas_res64(9697), None)]
+
+
+def test_a_pipe_that_nobody_reads_holds_up_neither_the_test_nor_a_stop(folder):
+    write_ini(folder, ReportIterations=1, OutputHInterval=-1, OutputString="%r" * 20)
+    Path("worktodo.txt").write_text("Test=1279\n")
+    script = (
+        "import sys, pylucas.cli, pylucas.service.console as console\n"
+        "console._STUCK_READER_SECONDS = 1e9\n"
+        "sys.exit(pylucas.cli.main())"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as process:
+        try:
+            wait_until(lambda: results(folder) == [(1279, 0, None)])
+            process.terminate()
+            assert process.wait(PATIENCE) == 0
+        finally:
+            process.kill()
 
 
 def test_a_stop_while_the_program_is_still_loading_is_clean(folder):

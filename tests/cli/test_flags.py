@@ -2,15 +2,17 @@ import os
 import shlex
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, given, settings, strategies
 
 from pylucas import __version__
 from pylucas.cli import main, modes
 from pylucas.cli.flags import parse_flags
-from pylucas.errors import RunError
-from pylucas.files.settings import shipped_ini
+from pylucas.errors import RunError, UsageError
+from pylucas.files.settings import KEYS, Settings, shipped_ini
 
 
 @pytest.fixture(autouse=True)
@@ -59,10 +61,12 @@ def test_the_exponent_may_stand_anywhere(words):
         "-D 1": "did you mean -d?",
         "-d1": "did you mean -d 1?",
         "stauts": "did you mean `pylucas status`?",
+        "run": "neither a command nor a work file",
         "status --jsno": "did you mean --json?",
         "-d 1 bench": "must come first",
         "-c": "-c: expected one",
         "-s -k": "-s: expected one",
+        "-i=--": "needs a value",
         "-c 0": "at least 1",
         "-x -5": "at least 1",
         "-x 5,000": "whole number",
@@ -87,6 +91,17 @@ def test_a_mistake_gives_one_sentence_and_status_2(words, cause, capfd, tmp_path
     out, err = capfd.readouterr()
     assert cause in err
     assert (out, err.count("\n"), list(tmp_path.iterdir())) == ("", 1, [])
+
+
+FLAGS = "-i -d -c -x -e -f -s -k -r -polite -threads -memtest --engine --stop-at --prp -- - status 0 9689 4K"
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=list(HealthCheck))
+@given(strategies.lists(strategies.sampled_from(FLAGS.split()) | strategies.text("-=%.09KMe²٣ \n\udce9"), max_size=4))
+def test_any_words_give_usable_settings_or_a_usage_error(words):
+    with suppress(UsageError):
+        overrides = parse_flags(words).overrides
+        assert all(isinstance(key.show(Settings(**overrides)), str) for key in KEYS)
 
 
 def test_an_exponent_of_any_length_is_refused_as_too_large(capsys):

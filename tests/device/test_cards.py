@@ -73,7 +73,15 @@ def test_numbers_count_the_cards_that_cuda_visible_devices_leaves(three_cards, m
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert [cards.find_card(str(position)).number for position in range(len(numbers))] == numbers
     with pytest.raises(UsageError, match="CUDA_VISIBLE_DEVICES"):
-        cards.find_card(str(len(numbers)))
+        cards.find_card("3")
+
+
+def test_a_visible_card_also_answers_to_its_own_number_and_a_hidden_one_to_nothing(three_cards, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2")
+    assert cards.find_card("2").uuid == UUIDS[2]
+    for hidden in ("1", UUIDS[1]):
+        with pytest.raises(UsageError, match="CUDA_VISIBLE_DEVICES=2"):
+            cards.find_card(hidden)
 
 
 @pytest.mark.parametrize("visible", ["", "-1", "NoDevFiles"])

@@ -2,6 +2,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -90,6 +91,15 @@ def test_a_reader_that_is_stuck_or_gone_stalls_neither_the_caller_nor_the_exit(r
         os.write(child.stdin.fileno(), b"\n")
         assert child.wait(PATIENCE) == 0
         assert b"Traceback" not in child.stderr.read()
+
+
+def test_a_slow_reader_gets_every_line_at_the_end():
+    with subprocess.Popen(python("    console.info('x' * 400_000)"), stdout=subprocess.PIPE) as child:
+        received = 0
+        while chunk := child.stdout.read(30_000):
+            received += len(chunk)
+            time.sleep(0.1)
+    assert received == 400_001
 
 
 def test_a_reader_that_comes_back_gets_the_newest_lines_and_is_told_of_the_gap():

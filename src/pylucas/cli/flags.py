@@ -138,10 +138,12 @@ def _read_target(flags: argparse.Namespace) -> None:
             return
         flags.overrides["work_file"] = path = values.file(word)
     except ValueError as error:
-        raise UsageError(f'Cannot test "{word}": {error}.') from None
+        raise UsageError(f'Cannot use "{word}": {error}.') from None
     if path.exists():
         return
     if _LOOKS_LIKE_A_NUMBER.fullmatch(word):
         raise UsageError(f'"{word}" is neither a work file nor an exponent in plain digits, such as 86243.')
-    if command := closest(word, SUBCOMMANDS) if word.isalpha() else None:
-        raise UsageError(f'"{word}" is neither a command nor a work file; did you mean `pylucas {command}`?')
+    if word.isalpha():
+        command = closest(word, SUBCOMMANDS)
+        hint = f"did you mean `pylucas {command}`?" if command else "see `pylucas --help`."
+        raise UsageError(f'"{word}" is neither a command nor a work file; {hint}')

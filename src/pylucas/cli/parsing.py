@@ -27,8 +27,11 @@ class Parser(argparse.ArgumentParser):
         for word in words:
             if word == "--":
                 break
-            if re.match(r"-[^0-9.]", word) and (flag := word.partition("=")[0]) not in flags:
+            flag, _, value = word.partition("=")
+            if re.match(r"-[^0-9.]", word) and flag not in flags:
                 self.error(f"there is no flag {flag}{_suggestion(flag, flags)}")
+            if flag in flags and value == "--":  # argparse would turn it into an empty list, unchecked
+                self.error(f"{flag} needs a value")
         return self.parse_args(words)
 
     def error(self, message: str) -> NoReturn:
@@ -48,10 +51,10 @@ def checked(parse: Callable[[str], Value]) -> Callable[[str], Value]:
     return convert
 
 
-def closest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+def closest(word: str, choices: Iterable[str]) -> str | None:
     """Return the choice that a word is most likely a misspelling of. Letter case and leading dashes do not count."""
     plain = {choice.lstrip("-").lower(): choice for choice in choices}
-    matches = difflib.get_close_matches(word.lstrip("-").lower(), plain, 1, cutoff)
+    matches = difflib.get_close_matches(word.lstrip("-").lower(), plain, 1)
     return plain[matches[0]] if matches else None
 
 

@@ -46,13 +46,14 @@ def has_card() -> bool:
 def find_card(device: str) -> Card:
     """Return the card with this number or UUID; the start of a UUID will do if it is unique.
 
-    Where CUDA_VISIBLE_DEVICES hides some cards, as Slurm does, numbers count the others from 0.
+    Where CUDA_VISIBLE_DEVICES hides some cards, as Slurm does, numbers count the others from 0;
+    a number past that count is taken as nvidia-smi's.
     A driver fault is a RunError, since a service can start before the driver is ready.
     """
     cards = visible_cards()
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    numbered = {card.number: card for card in cards} if visible is None else dict(enumerate(cards))
-    if card := _pick(numbered, device):
+    numbered = _by_number(cards) if visible is None else dict(enumerate(cards))
+    if card := _pick(numbered, device) or _pick(_by_number(cards), device):
         return card
     choices = ", ".join(f"{number} ({card.name}, {card.uuid})" for number, card in numbered.items())
     among = "" if visible is None else f" among those that CUDA_VISIBLE_DEVICES={visible} leaves"
@@ -65,9 +66,10 @@ def visible_cards() -> list[Card]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is None:
         return cards
+    os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # so that CUDA will read these numbers as we do
     chosen = set()
     for entry in visible.split(","):
-        card = _pick({card.number: card for card in cards}, _parent_of_slice(entry.strip()))
+        card = _pick(_by_number(cards), _parent_of_slice(entry.strip()))
         if card is None:
             break  # CUDA too ignores everything after an entry that it cannot use
         chosen.add(card)
@@ -202,6 +204,10 @@ def _read_card(number: int) -> Card:
         pci_bus_id=f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0",
         compute_capability=(major, minor),
     )
+
+
+def _by_number(cards: list[Card]) -> dict[int, Card]:
+    return {card.number: card for card in cards}
 
 
 def _pick(cards: dict[int, Card], name: str) -> Card | None:

@@ -3,7 +3,9 @@
 import os
 import signal
 import threading
+import time
 from collections import deque
+from collections.abc import Callable
 from itertools import groupby
 from typing import Self
 
@@ -11,7 +13,8 @@ from pylucas.service.outlet import Outlet, in_foreground
 from pylucas.service.snapshot import Progress
 
 _BACKLOG_CHARACTERS = 4_000_000
-_DRAIN_SECONDS = 0.75  # of the two seconds that a stop may take
+_HURRIED_DRAIN_SECONDS = 0.75  # of the two seconds that a stop may take
+_STUCK_READER_SECONDS = 3.0
 _REDRAW_SECONDS = 0.25
 _ERASE_LINE = "\r\x1b[K"
 
@@ -19,7 +22,9 @@ _ERASE_LINE = "\r\x1b[K"
 class Console:
     """Lines, and on a terminal a progress bar under them. Any thread may call it, and no call waits."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_hurried: Callable[[], bool] = lambda: False) -> None:
+        """Leaving waits for a slow reader while it makes headway, but only briefly once `is_hurried`."""
+        self._is_hurried = is_hurried
         self.label = ""
         """What to put before each line, to tell this instance from others."""
         self._out, self._err = Outlet(1), Outlet(2)
@@ -41,7 +46,17 @@ class Console:
         with self._changed:
             self._closing = True
             self._changed.notify()
-        self._writer.join(_DRAIN_SECONDS)
+        left_at = headway_at = time.monotonic()
+        while self._writer.is_alive():
+            before = self._bytes_written()
+            self._writer.join(0.05)
+            now = time.monotonic()
+            if self._bytes_written() != before:
+                headway_at = now
+            if now - headway_at > _STUCK_READER_SECONDS or (
+                self._is_hurried() and now - left_at > _HURRIED_DRAIN_SECONDS
+            ):
+                return
 
     def info(self, text: str) -> None:
         self._post(self._out, self._out.format(text, label=self.label))
@@ -56,6 +71,9 @@ class Console:
         if appeared and self._has_bar:
             with self._changed:
                 self._changed.notify()
+
+    def _bytes_written(self) -> int:
+        return self._out.bytes_written + self._err.bytes_written
 
     def _format_warning(self, text: str) -> str:
         return self._err.format(f"Warning: {text.removeprefix('Warning: ')}", label=self.label, warning=True)

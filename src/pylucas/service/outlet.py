@@ -26,6 +26,7 @@ class Outlet:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self.encoding = getattr(sys.__stdout__, "encoding", "utf-8")
+        self.bytes_written = 0
         stat = os.fstat(descriptor)
         self._is_journal = os.environ.get("JOURNAL_STREAM") == f"{stat.st_dev}:{stat.st_ino}"
 
@@ -41,7 +42,9 @@ class Outlet:
         with suppress(OSError):
             while data:
                 try:
-                    data = data[os.write(self.descriptor, data) :]
+                    written = os.write(self.descriptor, data[: select.PIPE_BUF])
+                    self.bytes_written += written
+                    data = data[written:]
                 except BlockingIOError:
                     select.select([], [self.descriptor], [])
 
