@@ -1,0 +1,152 @@
+"""Faults to plant in the real process, as `prelude="from tests.service.plants import ..."` would.
+
+Most are switched by the presence of a file beside the work folder, so that a test decides when they strike.
+"""
+
+import builtins
+import errno
+import io
+import os
+import time
+from pathlib import Path
+
+from pylucas.engine import choose
+from pylucas.engine.cpu import CpuEngine
+from pylucas.engine.protocol import DoesNotFitError
+from pylucas.errors import RunError, UsageError
+from pylucas.primality import jacobi, jacobi_symbol
+from tests.support import REPOSITORY
+
+
+def plant(*calls):
+    """Return the prelude that makes these calls, such as "gate('hold')", to this module."""
+    lines = ["import sys", f"sys.path.append({str(REPOSITORY)!r})", "from tests.service import plants"]
+    return "\n".join(lines + [f"plants.{call}" for call in calls])
+
+
+def _switch(name):
+    return Path.cwd().parent / name
+
+
+def _before_squaring(hook):
+    square = CpuEngine.square
+
+    def planted(self, register, count, shift=None):
+        hook(self, count)
+        square(self, register, count, shift)
+
+    CpuEngine.square = planted
+
+
+def _before_opening(hook):
+    open_engine = choose.open_engine
+    choose.open_engine = lambda request, listener: open_engine(hook(request, listener) or request, listener)
+
+
+def slow(seconds=0.002):
+    """While `slow` exists, the engine sleeps through each iteration, as the host does while a GPU works."""
+    switch = _switch("slow")
+    _before_squaring(lambda _engine, count: time.sleep(seconds * count if switch.exists() else 0))
+
+
+def cuda_error():
+    """Once `broken` exists, the engine fails and then holds garbage."""
+    switch = _switch("broken")
+
+    def fail(engine, _count):
+        if switch.exists():
+            engine.read = lambda register: b"\x55" * (engine.exponent // 8) + b"\0"
+            raise RunError("CUDA error: an illegal memory access was encountered.")
+
+    _before_squaring(fail)
+
+
+def hang():
+    """While `hung` exists, the engine does not return."""
+    switch = _switch("hung")
+
+    def wait(_engine, _count):
+        while switch.exists():
+            _switch_seen.touch()
+            time.sleep(0.02)
+
+    _switch_seen = _switch("hanging")
+    _before_squaring(wait)
+
+
+def bad_roundoff(below_length):
+    """While `noisy` exists, lengths below this one have too much round-off."""
+    switch, roundoff = _switch("noisy"), CpuEngine.roundoff
+    CpuEngine.roundoff = lambda self: max(roundoff(self), 0.49 * (self.length < below_length and switch.exists()))
+
+
+def endless_tuning():
+    """While `tuning` exists, no engine gets ready."""
+    switch = _switch("tuning")
+
+    def tune(_request, listener):
+        while switch.exists():
+            if not tune.has_said:
+                tune.has_said = listener.notify("Tuning.") or True
+            listener.pulse()
+            time.sleep(0.02)
+
+    tune.has_said = False
+    _before_opening(tune)
+
+
+def small_cards():
+    """Device 0 has no room above M5000, device 6 none at all, and device 7 lacks a library."""
+
+    def refuse(request, _listener):
+        if request.device == "6" or (request.device == "0" and request.exponent > 5000):
+            raise DoesNotFitError(f"M{request.exponent} does not fit in the memory of the card.")
+        if request.device == "7":
+            raise UsageError("CuPy is not installed.")
+
+    _before_opening(refuse)
+
+
+def slow_final_check(exponent, verdicts=()):
+    """The Jacobi checks of this exponent last until `checked` exists, and begin with these verdicts."""
+    switch, verdicts, passes = _switch("checked"), list(verdicts), jacobi_symbol.passes
+    jacobi.SMALLEST_IN_A_PROCESS = 0
+
+    def ask(check):
+        is_planted = check._exponent == exponent
+        while is_planted and not switch.exists():
+            time.sleep(0.02)
+        subject = check.subject
+        return (
+            verdicts.pop(0)
+            if is_planted and verdicts
+            else passes(subject.residue, check._exponent, subject.shift, False)
+        )
+
+    jacobi.JacobiCheck._ask = ask
+
+
+def disk_fault():
+    """While `fault` exists, writes fail with the errno named in it, or hang if it says so. EIO stops reads too."""
+    switch, folder, real_open = _switch("fault"), str(Path.cwd()), io.open
+
+    def fault():
+        try:
+            with real_open(switch) as file:
+                return file.read()
+        except FileNotFoundError:
+            return ""
+
+    def failing(call, applies):
+        def planted(*arguments, **options):
+            while (name := fault()) and applies(name, *arguments):
+                if name != "hang":
+                    raise OSError(getattr(errno, name), os.strerror(getattr(errno, name)))
+                time.sleep(0.02)
+            return call(*arguments, **options)
+
+        return planted
+
+    for name in ("fsync", "replace", "rename", "link", "mkdir"):
+        setattr(os, name, failing(getattr(os, name), lambda *_: True))
+    builtins.open = io.open = failing(real_open, lambda name, path, *_: name == "EIO" and str(path).startswith(folder))

@@ -1,0 +1,184 @@
+"""The real `pylucas` process, driven from outside as a user would, and right answers to judge it by."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+from functools import cache
+from pathlib import Path
+
+import gmpy2
+
+from pylucas.cli import main
+
+PATIENCE = 90
+
+
+def wait_until(condition, what="a condition", seconds=PATIENCE):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return value
+
+
+class Service:
+    """`prelude` is Python that runs in the process first, to plant a fault."""
+
+    def __init__(self, folder, *arguments, prelude=None, env=None):
+        self.folder = Path(folder)
+        program = ["-m", "pylucas"]
+        if prelude:
+            program = ["-c", f"{prelude}\nimport sys, pylucas.cli\nsys.exit(pylucas.cli.main())"]
+        self.started = time.monotonic()
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", *program, *map(str, arguments)],
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=os.environ | (env or {}),
+            text=True,
+        )
+        self.pid = self.process.pid
+        self.lines = []
+        self._cursor = 0
+        self._has_ended = False
+        self._news = threading.Condition()
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    @property
+    def output(self):
+        return "\n".join(self.lines)
+
+    @property
+    def warnings(self):
+        return [line for line in self.lines if "Warning:" in line]
+
+    def wait_for(self, pattern):
+        """Return the match in the first line that has one, after the line that matched last time."""
+        deadline = time.monotonic() + PATIENCE
+        with self._news:
+            while True:
+                while self._cursor < len(self.lines):
+                    self._cursor += 1
+                    if match := re.search(pattern, self.lines[self._cursor - 1]):
+                        return match
+                is_hopeful = not self._has_ended and time.monotonic() < deadline
+                assert is_hopeful, f"no {pattern!r} in:\n{self.output[-4000:]}"
+                self._news.wait(1)
+
+    def send(self, number):
+        self.process.send_signal(number)
+
+    def finish(self, status=0, seconds=PATIENCE):
+        """Wait for the end, check its status, and return all that was printed."""
+        self.process.wait(seconds)
+        self._reader.join()
+        assert self.process.returncode == status, f"status {self.process.returncode}:\n{self.output[-4000:]}"
+        assert "Traceback" not in self.output, self.output[-4000:]
+        return self.output
+
+    def stop(self, number=signal.SIGTERM, status=0):
+        self.send(number)
+        return self.finish(status)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        self._reader.join()
+
+    def proc_status(self, field):
+        return int(re.search(rf"^{field}:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text(), re.M)[1])
+
+    def children(self):
+        tasks = Path(f"/proc/{self.pid}/task").glob("*/children")
+        return [int(pid) for task in tasks for pid in task.read_text().split()]
+
+    def _read(self):
+        with self.process.stdout:
+            for line in self.process.stdout:
+                with self._news:
+                    self.lines.append(line.removesuffix("\n"))
+                    self._news.notify_all()
+        with self._news:
+            self._has_ended = True
+            self._news.notify_all()
+
+
+def cpu_seconds(pid):
+    """Of all the threads of a process, to the nanosecond."""
+    return time.clock_gettime(~pid << 3 | 2)  # what clock_getcpuclockid(3) returns on Linux
+
+
+def run_silently(folder, arguments):
+    """Be the service, in a forked process, with all output going to the file `log`."""
+    os.chdir(folder)
+    log = os.open("log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    for descriptor in (1, 2):
+        os.dup2(log, descriptor)
+    sys.argv = ["pylucas", *arguments]
+    sys.exit(main())
+
+
+def write_ini(folder, **keys):
+    """Save by renaming, so that the service never sees half a file."""
+    text = "".join(f"{key}={value}\n" for key, value in ({"Engine": "cpu"} | keys).items())
+    (folder / "ini.new").write_text(text)
+    (folder / "ini.new").replace(folder / "CUDALucas.ini")
+
+
+def append(path, text):
+    with path.open("a") as file:
+        file.write(text)
+
+
+def results(folder, name="results.txt"):
+    """Return the exponent, the res64 and the key of each whole result line."""
+    path = folder / name
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [_parse_result(line) for line in lines]
+
+
+def _parse_result(line):
+    if line.startswith("{"):
+        result = json.loads(line)
+        return result["exponent"], int(result.get("res64", "0"), 16), result.get("aid")
+    match = re.fullmatch(r"M\( (\d+) \)(?:P|C, 0x(\w{16})), offset = \d+, n = \d+K, [^,]+(?:, AID: (\w{32}))?", line)
+    assert match, line
+    return int(match[1]), int(match[2] or "0", 16), match[3]
+
+
+@cache
+def lucas_res64(exponent, iteration=None):
+    modulus, value = (gmpy2.mpz(1) << exponent) - 1, gmpy2.mpz(4)
+    for _ in range(exponent - 2 if iteration is None else iteration):
+        value = value * value + modulus - 2
+        for _ in range(2):
+            value = (value & modulus) + (value >> exponent)
+    return int(value % modulus % 2**64)
+
+
+@cache
+def prp_res64(exponent, iteration=None):
+    """The interim residue, or without an iteration the result of type 1."""
+    modulus = (gmpy2.mpz(1) << exponent) - 1
+    return int(gmpy2.powmod(3, modulus - 1 if iteration is None else gmpy2.mpz(1) << iteration, modulus) % 2**64)
+
+
+def primes_from(start, count):
+    primes = [int(gmpy2.next_prime(start))]
+    while len(primes) < count:
+        primes.append(int(gmpy2.next_prime(primes[-1])))
+    return primes
