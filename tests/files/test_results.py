@@ -38,7 +38,8 @@ def parsed(line):
 
 def test_the_text_line_is_cudalucas_own_with_our_name():
     assert text_line(2000003, 112 * 1024, key=KEY) == (
-        f"M( 2000003 )C, 0x0b43b1563828deb6, offset = 75518, n = 112K, CUDALucas v2.06-pylucas-{__version__}, AID: {KEY}"
+        f"M( 2000003 )C, 0x0b43b1563828deb6, offset = 75518, n = 112K, "
+        f"CUDALucas v2.06-pylucas-{__version__}, AID: {KEY}"
     )
     assert text_line(9689, 512, is_prime=True) == f"M( 9689 )P, offset = 75518, n = 1K, pylucas v{__version__}"
 
@@ -105,7 +106,9 @@ def test_only_the_newest_progress_file_stays_also_after_a_rollback(tmp_path):
         write_progress(tmp_path, Assignment("Cert", 9941, squarings=5000), iteration, 1)
     assert {name: (tmp_path / name).read_text() for name in names(tmp_path) if "/" in name} == {
         "ll-9689/9689-000002000.ll": "OWL LL 13 N=1*2^9689-1 k=2000 time=0.000\n",
-        "9973/9973-000002000.prp": "OWL PRP 13 N=1*2^9973-1 k=2000 block=1000 res64=00000000000000ab err=1 time=12.500\n",
+        "9973/9973-000002000.prp": (
+            "OWL PRP 13 N=1*2^9973-1 k=2000 block=1000 res64=00000000000000ab err=1 time=12.500\n"
+        ),
     }
     clear_progress(tmp_path, lucas)
     clear_progress(tmp_path, prp)

@@ -124,14 +124,14 @@ for line in sys.stdin.buffer.read().splitlines(keepends=True):
     for part in (line[:9], line[9:]) if sys.argv[2] == "halves" else (line,):
         with open(sys.argv[1], "ab") as file:
             file.write(part)
-    time.sleep(0.0003)
+    time.sleep(float(sys.argv[3]))
 """
 
 
 @pytest.mark.soak
 @pytest.mark.parametrize("writes", ["whole", "halves"])
 def test_lines_appended_during_constant_finishing_are_never_lost(tmp_path, writes):
-    count = soak_count(1000, 10_000)
+    count, pause = soak_count((1000, "0.0003"), (10_000, "0.004"))
     primes = list(itertools.islice(filter(gmpy2.is_prime, itertools.count(1_000_000)), count))
     (tmp_path / "lines").write_text("".join(f"Test={prime}\n" for prime in primes))
     work = WorkFile(tmp_path / "worktodo.txt")
@@ -139,7 +139,7 @@ def test_lines_appended_during_constant_finishing_are_never_lost(tmp_path, write
     finished, warnings = [], []
     with (
         (tmp_path / "lines").open() as lines,
-        subprocess.Popen([sys.executable, "-c", APPENDER, work.path, writes], stdin=lines) as appender,
+        subprocess.Popen([sys.executable, "-c", APPENDER, work.path, writes, pause], stdin=lines) as appender,
     ):
         while appender.poll() is None:
             queue = work.read()

@@ -182,6 +182,16 @@ def test_removal_keeps_the_link_the_mode_and_the_owner(tmp_path):
     assert names(tmp_path) == ["elsewhere", "elsewhere/worktodo.txt", "queue.txt"]
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can make another user's file")
+def test_a_file_that_we_must_take_over_stays_open_to_its_owners_group(tmp_path, monkeypatch):
+    work = work_with(tmp_path, b"Test=9689\n")
+    work.path.chmod(0o644)
+    os.chown(work.path, 1234, -1)
+    monkeypatch.setattr(os, "chown", lambda *arguments: None)
+    remove(work.path, Assignment("LL", 9689))
+    assert work.path.stat().st_mode & 0o777 == 0o664
+
+
 def test_anothers_lock_holds_up_removal_but_not_reading(tmp_path):
     work = work_with(tmp_path, b"Test=9689\n")
     (tmp_path / "worktodo.txt.lck").touch()

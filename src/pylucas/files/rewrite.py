@@ -14,6 +14,7 @@ import fcntl
 import os
 import re
 import shutil
+import stat
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -56,8 +57,9 @@ class Leftover:
         return self.is_moving or self.path.stat().st_size > self.offset
 
     def has_writer(self) -> bool | None:
-        with self.path.open("rb") as file:
+        with suppress(FileNotFoundError), self.path.open("rb") as file:
             return has_writer(file.fileno())
+        return False
 
 
 def leftovers(path: Path) -> list[Leftover]:
@@ -177,6 +179,9 @@ def _copy_permissions(source: Path, target: Path) -> None:
     with suppress(OSError):
         shutil.copystat(source, target)
         os.utime(target)
+    with suppress(OSError):
+        if target.stat().st_uid != status.st_uid:  # its former owner must still be able to append
+            target.chmod(status.st_mode | stat.S_IRGRP | stat.S_IWGRP)
 
 
 def _hold_back_openers(new: BinaryIO) -> bool:

@@ -90,7 +90,8 @@ def proof_power(text: str) -> int | None:
 def folder(text: str) -> Path:
     if not text or re.search(r"[\x00-\x1f\x7f\ud800-\udc7f\udd00-\udfff]", text):
         raise ValueError("it must be a name without control characters")
-    path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+    name = os.fsdecode(text.encode(errors="surrogateescape"))  # the bytes as typed, whatever the locale
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
     if any(len(os.fsencode(part)) > 200 for part in path.parts):  # leaves room for our locks' and temporaries' names
         raise ValueError("a name may have at most 200 bytes")
     return path
