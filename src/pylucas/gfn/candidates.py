@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 
 import gmpy2
 import numpy as np
@@ -15,8 +16,8 @@ MAX_BASE = 2_000_000_000
 MIN_P = 2**32
 """From here on p > 2 MAX_BASE, so that a pair of roots x and p - x holds at most one base."""
 MAX_P = 2**79
-CORES = (63, 64, 79)
-"""Each core takes the p below 2 to its power that the one before does not."""
+WIDTHS = (63, 64, 68, 79)
+"""Kernels are compiled for the p below 2 to each of these powers. The last two make up the 79-bit core."""
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,12 @@ class Span:
         return self.p(self.stop)
 
     @property
+    def width(self) -> int:
+        return next(bits for bits in WIDTHS if self.low < 2**bits)
+
+    @property
     def core(self) -> int:
-        return next(bits for bits in CORES if self.low < 2**bits)
+        return self.width if self.width <= 64 else WIDTHS[-1]
 
     @property
     def expected_primes(self) -> float:
@@ -70,6 +75,12 @@ class Span:
 
     def from_k(self, first: int) -> "Span":
         return Span(self.n, min(max(first, self.first), self.stop), self.stop)
+
+    def by_width(self) -> list["Span"]:
+        """Cut the span where the width changes."""
+        cuts = [0, *(first_k_from(self.n, 2**bits) for bits in WIDTHS)]
+        parts = (Span(self.n, max(first, self.first), min(stop, self.stop)) for first, stop in pairwise(cuts))
+        return [part for part in parts if part]
 
 
 def first_k_from(n: int, p: int) -> int:

@@ -12,12 +12,10 @@ from numpy.typing import NDArray
 
 from pylucas.device.compiler import Program
 from pylucas.device.gpu import Gpu, Kernel, download, upload
-from pylucas.gfn.candidates import MAX_BASE, Span, sieving_primes
+from pylucas.gfn.candidates import MAX_BASE, WIDTHS, Span, sieving_primes
 from pylucas.gfn.search import Findings
 
 KERNELS = Path(__file__).parent / "kernels"
-WIDTHS = (63, 64, 68, 79)
-"""Kernels are compiled for p below 2 to each of these powers. The last two make up the 79-bit core."""
 
 SIEVE_LIMIT = 2**14
 SEGMENT = 2**14
@@ -55,10 +53,6 @@ METHODS = {
         Method("step", 15),
     )
 }
-
-
-def width(span: Span) -> int:
-    return next(bits for bits in WIDTHS if span.low < 2**bits)
 
 
 def programs(method: Method, bits: int) -> tuple[Program, Program]:
@@ -111,7 +105,7 @@ class GpuSearch:
             self._launch_round(span.from_k(first).head(count), method, index)
 
     def _launch_round(self, span: Span, method: Method, index: int) -> None:
-        kernels = self.load(method, width(span))
+        kernels = self.load(method, span.width)
         buffers = (self._primes.address, self._hits.address, self._tally.address)
         capacities = (self._primes.size // PRIME_BYTES, self._hits.size // HIT_BYTES)
         reach = (MAX_BASE << 31) // span.low + 1
@@ -136,4 +130,4 @@ class GpuSearch:
             return self.finish()
         k, b = download(self._gpu, self._hits, np.uint64, 2 * hit_count).reshape(-1, 2).T
         order = np.lexsort((b, k))
-        return Findings(list(zip(k[order].tolist(), b[order].tolist(), strict=True)), primes)
+        return Findings(list(zip(map(self._started[0].p, k[order].tolist()), b[order].tolist(), strict=True)), primes)

@@ -37,10 +37,14 @@ __device__ inline u64 bits_from(Number a, int position) {
   return position ? a.low() >> position | u64(a.word[2]) << (64 - position) : a.low();
 }
 
+// An output may share its register with an input, so each piece of assembly writes only after its last read.
+#define OUTPUT(x) "=r"(x.word[0]), "=r"(x.word[1]), "=r"(x.word[2])
+#define INPUT(x) "r"(x.word[0]), "r"(x.word[1]), "r"(x.word[2])
+
 __device__ inline Number operator+(Number a, Number b) {
 #ifdef __CUDA_ARCH__
-  asm("add.cc.u32 %0, %0, %3; addc.cc.u32 %1, %1, %4; addc.u32 %2, %2, %5;"
-      : "+r"(a.word[0]), "+r"(a.word[1]), "+r"(a.word[2]) : "r"(b.word[0]), "r"(b.word[1]), "r"(b.word[2]));
+  asm("{ .reg .u32 r0, r1; add.cc.u32 r0, %3, %6; addc.cc.u32 r1, %4, %7; addc.u32 %2, %5, %8;"
+      "mov.u32 %0, r0; mov.u32 %1, r1; }" : OUTPUT(a) : INPUT(a), INPUT(b));
   return a;
 #else
   return {a.low() + b.low(), a.word[2] + b.word[2] + (a.low() + b.low() < a.low())};
@@ -49,8 +53,8 @@ __device__ inline Number operator+(Number a, Number b) {
 
 __device__ inline Number operator-(Number a, Number b) {
 #ifdef __CUDA_ARCH__
-  asm("sub.cc.u32 %0, %0, %3; subc.cc.u32 %1, %1, %4; subc.u32 %2, %2, %5;"
-      : "+r"(a.word[0]), "+r"(a.word[1]), "+r"(a.word[2]) : "r"(b.word[0]), "r"(b.word[1]), "r"(b.word[2]));
+  asm("{ .reg .u32 r0, r1; sub.cc.u32 r0, %3, %6; subc.cc.u32 r1, %4, %7; subc.u32 %2, %5, %8;"
+      "mov.u32 %0, r0; mov.u32 %1, r1; }" : OUTPUT(a) : INPUT(a), INPUT(b));
   return a;
 #else
   return {a.low() - b.low(), a.word[2] - b.word[2] - (a.low() < b.low())};
@@ -81,9 +85,7 @@ __device__ inline Number high_product(Number a, Number b) {
       "madc.lo.cc.u32 o3, %4, %8, 0; madc.hi.u32 o4, %4, %8, 0;"
       "mad.lo.cc.u32 o3, %5, %7, o3; madc.hi.cc.u32 o4, %5, %7, o4; addc.u32 e5, e5, 0;"
       "add.cc.u32 e1, e1, o1; addc.cc.u32 e2, e2, o2; addc.cc.u32 %0, e3, o3; addc.cc.u32 %1, e4, o4;"
-      "addc.u32 %2, e5, 0; }"
-      : "=r"(sum.word[0]), "=r"(sum.word[1]), "=r"(sum.word[2])
-      : "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(b.word[0]), "r"(b.word[1]), "r"(b.word[2]));
+      "addc.u32 %2, e5, 0; }" : OUTPUT(sum) : INPUT(a), INPUT(b));
 #else
   for (int i = 0; i < 3; i++) {  // no step overflows: (2^32 - 1)^2 + 2 (2^32 - 1) < 2^64
     const u64 first = u64(a.word[i]) * b.word[0] + sum.word[0];
