@@ -114,7 +114,6 @@ def run_memtest(monkeypatch, capsys):
     """Runs `-memtest` with small blocks and two checks a pass."""
     monkeypatch.setattr(memtest, "BLOCK_BYTES", 8 * 1001)
     monkeypatch.setattr(memtest, "CHECKS_PER_PASS", 2)
-    monkeypatch.setattr(device_memtest, "_LAUNCHES_PER_WAIT", 1)
     install_cards(monkeypatch)
 
     def run(gpu, blocks=3):
@@ -135,12 +134,18 @@ def plant(monkeypatch, gpu, fault):
         gpu.write(block, words)
 
     monkeypatch.setattr(gpu, "launch", faulty_launch)
+    monkeypatch.setattr(gpu, "record", lambda launches: launches)
 
 
 def test_sound_memory_passes_every_pattern(gpu, run_memtest):
     status, out = run_memtest(gpu)
-    assert (status, out.count("Pattern"), out.count("100.00%")) == (0, 15, 1)
+    assert (status, out.count("Pattern"), out.count("100.00%")) == (0, 5, 1)
     assert out.endswith("Test complete. Total errors: 0.\n")
+
+
+def test_replayed_runs_of_passes_follow_on_from_one_another(gpu):
+    tallies = list(device_memtest.MemoryTest(gpu, 2, 800).run(passes=6))
+    assert [(tally.checks, tally.wrong_words) for tally in tallies] == [(checks, 0) for checks in range(4, 61, 4)]
 
 
 def test_one_flipped_bit_in_a_blocks_last_word_fails_the_memtest(gpu, run_memtest, monkeypatch):

@@ -21,9 +21,10 @@ def run_memtest(gpu: Gpu, wanted_blocks: int, passes: int) -> None:
     if (enough := 2 * gpu.hardware.l2_bytes // BLOCK_BYTES + 1) > blocks:
         print(f"So little may stay in the card's cache; {enough} blocks or more reach its memory chips.")
     total = len(PATTERNS) * blocks * passes * CHECKS_PER_PASS
-    started = time.monotonic()
+    started, lines = time.monotonic(), 0
     for tally in test.run(passes * CHECKS_PER_PASS):
-        if tally.checks % CHECKS_PER_PASS == 0:
+        if tally.checks // CHECKS_PER_PASS > lines:
+            lines = tally.checks // CHECKS_PER_PASS
             seconds = time.monotonic() - started
             gigabytes = 2 * BLOCK_BYTES * tally.checks / 1e9  # a check reads a block and writes it
             print(

@@ -1,8 +1,11 @@
 """Writes patterns to a card's memory and counts the words that come back wrong."""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +19,8 @@ BLOCK_BYTES = 25 << 20
 
 _SPARE_BLOCKS = 4  # left free for the driver and a desktop
 _THREADS = 256
-_LAUNCHES_PER_WAIT = 200
+_LONG_RUN = 100
+_FEW_BLOCKS = 40
 
 
 @dataclass(frozen=True)
@@ -42,20 +46,22 @@ class MemoryTest:
                 self.blocks.append(gpu.allocate(block_bytes))
 
     def run(self, passes: int) -> Iterator[Tally]:
-        """Compare every block this many times with each pattern; yield now and then, and as each pattern ends."""
+        """Compare every block this even number of times with each pattern, and yield the tally now and then.
+
+        Launching one by one would leave the memory mostly idle, so an even run of passes is recorded and replayed.
+        """
+        run = math.gcd(passes, _LONG_RUN if len(self.blocks) <= _FEW_BLOCKS else 2)
         checks = 0
         for pattern, name in enumerate(PATTERNS):
-            for number in range(passes + 1):
-                for position in range(len(self.blocks)):
-                    self._launch(position, pattern, number)
-                    if number:
-                        checks += 1
-                        is_last = number == passes and position == len(self.blocks) - 1
-                        if is_last or checks % _LAUNCHES_PER_WAIT == 0:
-                            yield Tally(name, checks, int(download(self._gpu, self._wrong_words, np.uint64)[0]))
+            self._launch(pattern, range(1))
+            replay = self._gpu.record(partial(self._launch, pattern, range(1, run + 1)))
+            for _ in range(passes // run):
+                replay()
+                checks += run * len(self.blocks)
+                yield Tally(name, checks, int(download(self._gpu, self._wrong_words, np.uint64)[0]))
 
-    def _launch(self, position: int, pattern: int, number: int) -> None:
-        block = self.blocks[position]
-        words = block.size // 8
-        arguments = (np.uint32(words), np.uint64(position * words), np.uint32(pattern), np.uint64(number))
-        self._gpu.launch(self._kernel, self._grid, _THREADS, block, *arguments, self._wrong_words)
+    def _launch(self, pattern: int, passes: range) -> None:
+        for number, (position, block) in product(passes, enumerate(self.blocks)):
+            words = block.size // 8
+            arguments = (np.uint32(words), np.uint64(position * words), np.uint32(pattern), np.uint64(number))
+            self._gpu.launch(self._kernel, self._grid, _THREADS, block, *arguments, self._wrong_words)
