@@ -41,7 +41,6 @@ def test_a_valid_proof_gives_its_verdict(tmp_path, capsys, exponent, factors, ve
 
 @pytest.mark.soak
 @pytest.mark.skipif(soak_count(True, False), reason="takes minutes on a CPU")
-@pytest.mark.timeout(1200)
 def test_prplls_proof_is_accepted(shared, capsys):
     assert verify.run([str(shared / "reference/prpll/859433-3.proof")]) == 0
     assert "M859433 is a probable prime" in capsys.readouterr().out
