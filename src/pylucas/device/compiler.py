@@ -75,7 +75,8 @@ def compile_program(program: Program, architecture: int) -> Compiled:
     try:
         nvrtc.compileProgram(handle, [f"-arch={target}", "-std=c++17", "-default-device", "--ptxas-options=-v"])
         ptx = nvrtc.getPTX(handle)
-        return Compiled(nvrtc.getCUBIN(handle) if native else ptx, ptx.decode(), nvrtc.getProgramLog(handle))
+        image = nvrtc.getCUBIN(handle) if native else ptx
+        return Compiled(image + b"\0", ptx.decode(), nvrtc.getProgramLog(handle))  # CuPy drops the final zero byte
     except nvrtc.NVRTCError as error:
         raise UsageError(f"{program.source.name} does not compile: {nvrtc.getProgramLog(handle)}") from error
     finally:

@@ -111,7 +111,7 @@ class CudaGpu:
     def load(self, program: Program) -> dict[str, Kernel]:
         image = cached_image(program, self.hardware.architecture)
         with self.calling():
-            handle = self._driver.moduleLoadData(image + b"\0")
+            handle = self._driver.moduleLoadData(image)
             module = self.owned_by(_Module(), self._driver.moduleUnload, handle)
             kernels = {name: Kernel(self._driver.moduleGetFunction(handle, name), module) for name in program.kernels}
             for kernel in kernels.values():

@@ -1,7 +1,7 @@
 """Picks the engine and the length for a request."""
 
 from pylucas.device import cards
-from pylucas.engine import lengths
+from pylucas.engine import accuracy, lengths
 from pylucas.engine.cpu import CpuEngine
 from pylucas.engine.protocol import Engine
 from pylucas.engine.request import EngineRequest, Listener
@@ -17,9 +17,9 @@ def open_engine(request: EngineRequest, listener: Listener) -> Engine:
         cards.find_card(request.device)
     usable = [
         length
-        for length in lengths.smooth_numbers(lengths.LONGEST)
+        for length in lengths.smooth_lengths()
         if length > request.longer_than and length % (16 if length < lengths.K else lengths.K) == 0
-        if lengths.MIN_BITS * length <= request.exponent <= lengths.max_exponent(length)
+        if lengths.MIN_BITS * length <= request.exponent <= accuracy.max_exponent(length)
     ]
     length = request.length if request.length in usable else usable[0]
     if request.length not in (0, length):
@@ -32,5 +32,5 @@ def open_engine(request: EngineRequest, listener: Listener) -> Engine:
 
 def neighbour_length(engine: Engine, step: int) -> int:
     """Return the next longer (+1) or shorter (-1) length for the running test, or its own if there is none."""
-    usable = [n for n in lengths.smooth_numbers(lengths.LONGEST) if n % lengths.K == 0 and lengths.MIN_BITS * n <= engine.exponent <= lengths.max_exponent(n)]
+    usable = [n for n in lengths.smooth_lengths() if n % lengths.K == 0 and lengths.MIN_BITS * n <= engine.exponent <= accuracy.max_exponent(n)]
     return next((n for n in usable[::step] if (n - engine.length) * step > 0), engine.length)

@@ -1,28 +1,45 @@
-"""Transform lengths, and the exponents that each can hold."""
+"""Transform lengths: which exist, and which are chosen automatically."""
 
-import math
 from functools import cache
 
 K = 1024
 LONGEST = 256 * K * K
 MIN_BITS = 2
 
+# From each length on, the lengths in use are these numbers times a power of two. Short transforms wait on latency,
+# so a few lengths serve; from 1M each is within about 7% of the one before.
+_DOUBLE_STEPS = {
+    64: (1,),
+    4 * K: (2, 3),
+    128 * K: (8, 10, 12, 14),
+    K * K: (256, 270, 280, 288, 300, 320, 336, 352, 360, 384, 400, 416, 432, 448, 480),
+}
+_FIELD_STEPS = {32: (1,), 4 * K: (2, 3), 128 * K: (32, 36, 42, 48, 56)}
+
 
 @cache
-def smooth_numbers(limit: int, primes: tuple[int, ...] = (2, 3, 5, 7)) -> tuple[int, ...]:
-    """Return, in order, the numbers up to the limit that have only these prime factors."""
+def ladder(exact: bool) -> tuple[int, ...]:
+    """Return the lengths of the `ntt` engine, or of `fused`, in order."""
+    steps = _FIELD_STEPS if exact else _DOUBLE_STEPS
+    octaves = [1 << power for power in range(LONGEST.bit_length() - 1) if 1 << power >= min(steps)]
+    in_octave = [steps[max(start for start in steps if start <= octave)] for octave in octaves]
+    return tuple(
+        octave * step // each[0] for octave, each in zip(octaves, in_octave, strict=True) for step in each
+    )
+
+
+@cache
+def smooth_lengths() -> tuple[int, ...]:
+    """Return the lengths of the `cufft` and `cpu` engines: 7-smooth multiples of 1K, or of 16 below that."""
     numbers = [1]
-    for prime in primes:
+    for prime in (2, 3, 5, 7):
         for number in numbers:
-            if number * prime <= limit:
+            if number * prime <= LONGEST // K:
                 numbers.append(number * prime)
-    return tuple(sorted(numbers))
+    numbers.sort()
+    return (*(16 * number for number in numbers if 16 * number < K), *(K * number for number in numbers))
 
 
 def format_length(length: int) -> str:
     """Lengths under 1K print as 1K."""
     return f"{-(-length // K)}K"
-
-
-def max_exponent(length: int) -> int:
-    return int(length * (25.0 - 0.25 * math.log2(length) - 0.25 * math.log2(math.log2(length))))

@@ -24,9 +24,14 @@ class Pass:
     def cells(self) -> int:
         return self.length // self.radices[-1]
 
+    @property
+    def stage_items(self) -> tuple[int, ...]:
+        """What the threads share out in each stage: butterflies, and in the last, cells."""
+        return (*(self.lanes * self.length // radix for radix in self.radices[:-1]), self.cells)
+
     def shared_bytes(self, point_bytes: int) -> int:
         """The tile's padded cells and the staged twiddles."""
-        return (self.cells * (self.lanes * self.radices[-1] | 1) + self.cells - self.radices[0]) * point_bytes
+        return (self.cells * (self.lanes * self.radices[-1] | 1) + self.cells - self.radices[0] + 128) * point_bytes
 
     def __str__(self) -> str:
         return f"{'.'.join(map(str, self.radices))}/{self.threads}"
@@ -38,10 +43,10 @@ class Plan:
     rows: Pass
     layers: int = 1
     """The radix of the third pass; 1 for none."""
-    kept_bytes: int = 0
-    """How much of the array L2 is asked to keep from one pass to the next."""
+    kept: int = 64
+    """How many 64ths of the array L2 is asked to keep from one pass to the next."""
     lookahead: int = 0
-    """How many tiles ahead a block prefetches into L2."""
+    """How many bytes ahead a block prefetches into L2."""
 
     @property
     def length(self) -> int:

@@ -17,7 +17,7 @@ THREADS = 256
 
 
 def digits_program(digit_type: type[np.signedinteger[Any]]) -> Program:
-    macros = {"DIGIT": "int" if digit_type is np.int32 else "i64", "RUN": RUN}
+    macros = {"DIGIT": "int" if digit_type is np.int32 else "i64", "RUN": RUN, "POLICY": 0}
     return Program(KERNELS / "digits.cu", ("split_residue", "join_digits"), macros)
 
 

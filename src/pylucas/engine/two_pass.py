@@ -28,12 +28,9 @@ def _pass_macros(arithmetic: Arithmetic, shape: Pass) -> dict[str, object]:
         "LANES": shape.lanes,
         "THREADS": shape.threads,
         "BLOCKS": shape.blocks,
-        "CHAIN": 0 if arithmetic.exact else 3,
-        "EARLY_COPY": 1,
-        "UNROLL": 1,
-        "KEEP": 1,
-        "NARROW": 0,
-        "POLL": 0,
+        "NOALLOC": 0,
+        "POLICY": 0,
+        "ORDER": 0,
         **dict(shape.extra),
     }
 
@@ -44,23 +41,28 @@ def _row_program(arithmetic: Arithmetic, plan: Plan, kernel: str) -> Program:
     return Program(KERNELS / "rows.cu", (kernel,), _pass_macros(arithmetic, plan.rows) | macros)
 
 
-def _column_program(arithmetic: Arithmetic, plan: Plan, exponent: int) -> Program:
+def _column_program(arithmetic: Arithmetic, plan: Plan, exponent: int, kernel: str) -> Program:
     # A carry that has passed one word is about sqrt(N) / 6, which must be small beside the next word's base.
     roomy = exponent // plan.length >= math.log2(plan.length) / 2 + 2.5
-    macros = {"UNITARY": 1, "RIPPLE": 1 if roomy else 2 * plan.columns.lanes - 1}
-    kernels = ("carry_columns", "measure_columns")
-    return Program(KERNELS / "columns.cu", kernels, _pass_macros(arithmetic, plan.columns) | macros)
+    macros = {
+        "UNITARY": 1,
+        "RIPPLE": 1 if roomy else 2 * plan.columns.lanes - 1,
+        "KERNEL": kernel,
+        "MEASURE_ROUNDOFF": int(kernel == "measure_columns"),
+        "ENDS": int(kernel == "end_columns"),
+    }
+    return Program(KERNELS / "columns.cu", (kernel,), _pass_macros(arithmetic, plan.columns) | macros)
 
 
 def _layer_program(arithmetic: Arithmetic, plan: Plan) -> Program:
-    macros = {"EXACT": int(arithmetic.exact), "LAYERS": plan.layers, "THREADS": THREADS, "KEEP": 0}
+    macros = {"EXACT": int(arithmetic.exact), "LAYERS": plan.layers, "THREADS": THREADS, "POLICY": 0}
     return Program(KERNELS / "layers.cu", ("split_layers", "join_layers"), macros)
 
 
 def programs(arithmetic: Arithmetic, plan: Plan, exponent: int) -> list[Program]:
     """Return what squaring needs compiled."""
     return [
-        _column_program(arithmetic, plan, exponent),
+        *(_column_program(arithmetic, plan, exponent, f"{kind}_columns") for kind in ("end", "measure", "carry")),
         _row_program(arithmetic, plan, "square_rows"),
         digits_program(arithmetic.digit_type),
         *([_layer_program(arithmetic, plan)] if plan.layers > 1 else []),
@@ -80,16 +82,16 @@ class TwoPassEngine(Registers):
         self._arithmetic = arithmetic
         self._work = self.allocate(plan.points * arithmetic.point_bytes)
         self._control = self.allocate(_CONTROL_BYTES)
-        carries = self.allocate(8 * plan.strips * plan.columns.length)
+        carries = self.allocate(8 * (plan.strips + 1) * plan.columns.length)
         self._kernels: dict[str, Kernel] = {}
         for program in programs(arithmetic, plan, exponent):
             self._kernels |= gpu.load(program)
         self._graphs: dict[tuple[int, int], Callable[[], None]] = {}
 
-        shape = plan.columns.length, plan.layers, plan.rows.length
+        shape = plan.columns.length, plan.layers, plan.columns.cells
         strips = plan.columns.lanes, plan.strips, plan.strip_points, plan.points
-        kept_bytes = min(plan.kept_bytes, 16 * plan.points)
-        self._matrix = np.array([exponent, plan.length, *shape, *strips, kept_bytes, plan.lookahead], np.uint32)
+        ahead = [plan.lookahead // tile.shared_bytes(arithmetic.point_bytes) for tile in (plan.columns, plan.rows)]
+        self._matrix = np.array([exponent, plan.length, *shape, *strips, plan.kept, *ahead], np.uint32)
         tables = make_tables(arithmetic, plan, exponent)
         self._layer_twiddles = upload(gpu, tables.layer_twiddles)
         self._row_tables = [upload(gpu, table) for table in (tables.row_twiddles, tables.row_factors)]
@@ -140,10 +142,8 @@ class TwoPassEngine(Registers):
         def launches() -> None:
             for iteration in range(1, iterations + 1):
                 self._square_rows()
-                if iteration % interval == 0 or iteration == iterations:
-                    self._columns(self._work)
-                else:
-                    self._launch_columns("carry_columns", self._work, overlap=True)
+                measured = iteration % interval == 0 or iteration == iterations
+                self._launch_columns("measure_columns" if measured else "carry_columns", self._work, overlap=True)
 
         if (iterations, interval) not in self._graphs:
             self._graphs[iterations, interval] = self.gpu.record(launches)
@@ -163,7 +163,7 @@ class TwoPassEngine(Registers):
         self, work: Buffer, source: Buffer = _WORK_ARRAY, target: Buffer = _WORK_ARRAY, shift: int = _NO_SHIFT
     ) -> None:
         # A pass from a register may follow another column pass, whose tickets it must not disturb.
-        self._launch_columns("measure_columns", work, source, target, np.uint32(shift), overlap=source is _WORK_ARRAY)
+        self._launch_columns("end_columns", work, source, target, np.uint32(shift), overlap=source is _WORK_ARRAY)
 
     def _launch_columns(self, name: str, *arguments: Argument, overlap: bool) -> None:
         self._launch(name, self.plan.columns, self.plan.strips + 1, (*self._column_tables, *arguments), overlap)

@@ -10,52 +10,57 @@
 #endif
 #include "handoff.cuh"
 
-struct Columns {
-  Matrix matrix;
-  Control *control;
-  const void *twiddle_table;
-  const Weight *cell_weights, *strip_weights;
-  Sent *carries;
-  void *work;
-
-  INLINE Array points(u32 strip) const { return Array::at(work, matrix.points) + strip * matrix.strip_points; }
-  INLINE Factor twiddle(u32 entry) const { return (Array::at(twiddle_table, TWIDDLES) + entry).read_factor(ReadOnly()); }
-  INLINE u32 strip(u32 ticket) const { return ticket == matrix.strips ? 0 : ticket; }
-
-  INLINE Powers<LAST_RADIX> twiddles(u32 cell) const {
-    Powers<LAST_RADIX> powers;
-    powers.fill<bool(CHAIN & 2)>([&](int i) { return twiddle(STAGED_TWIDDLES + (i - 1) * CELLS + cell); });
-    return powers;
-  }
-
-  INLINE auto locator(u32 ticket) const {
-    const Array first = points(strip(ticket));
-    return [=](const Outer &butterfly, int i) {
-      const u32 row = butterfly.offset, later = i * Outer::SPAN;
-      if (2 * (later + Outer::SPAN) <= LENGTH) return first + (lower_slot(row) * LANES + butterfly.lane) + 2 * later * LANES;
-      if (2 * later >= LENGTH) return first + (upper_slot(row, LENGTH) * LANES + butterfly.lane) - 2 * later * LANES;
-      return first + (row_slot(row + later, LENGTH) * LANES + butterfly.lane);
-    };
-  }
-
-  INLINE void prefetch(u32 ticket) const {
-    if (threadIdx.x || !matrix.lookahead || ticket + matrix.lookahead >= matrix.strips) return;
-    const Array ahead = points(ticket + matrix.lookahead);
-    ahead.each_plane(ahead, [](auto *start, auto *) { prefetch_to_l2(start, (LENGTH + 2) * LANES * sizeof *start); });
-  }
-};
-
 // Where a pass begins and ends: at a register's digits, or, for a null pointer, at the work array.
 struct Ends {
   const Digit *source;
   Digit *target;
 };
 
+struct Columns {
+  Matrix matrix;
+  Control *control;
+  const void *twiddle_table;
+  const Weight *cell_weights, *strip_weights;
+  u64 *parcels;
+  void *work;
+
+  INLINE u32 strip(u32 ticket) const { return ticket == matrix.strips ? 0 : ticket; }
+  INLINE bool kept(u32 strip) const { return 64 * strip < matrix.kept * matrix.strips; }
+  INLINE Array points(u32 strip) const { return Array::at(work, matrix.points) + strip * matrix.strip_points; }
+  INLINE Factor twiddle(u32 entry) const { return (Array::at(twiddle_table, TWIDDLES) + entry).read_factor(ReadOnly()); }
+
+  INLINE Powers<LAST_RADIX> twiddles(u32 cell) const {
+    Powers<LAST_RADIX> powers;
+    powers.fill([&](int i) { return twiddle(STAGED_TWIDDLES + (i - 1) * CELLS + cell); });
+    return powers;
+  }
+
+  // Calls visit(i, place) for each point of a butterfly.
+  template <class Visit> INLINE void locate(u32 strip, const Outer &butterfly, const Visit &visit) const {
+    const auto place = [&](u32 slot) { return points(strip) + (slot * LANES + butterfly.lane); };
+    UNROLLED for (int i = 0; i < Outer::R; i++) {
+      const u32 row = butterfly.offset, later = i * Outer::SPAN;
+      if (2 * (later + Outer::SPAN) <= LENGTH) visit(i, place(lower_slot(row)) + 2 * later * LANES);
+      else if (2 * later >= LENGTH) visit(i, place(upper_slot(row, LENGTH)) - 2 * later * LANES);
+      else visit(i, place(row_slot(row + later, LENGTH)));
+    }
+  }
+
+  INLINE void prefetch(u32 ticket) const {
+    const u32 ahead = ticket + matrix.strips_ahead;
+    if (threadIdx.x || !matrix.strips_ahead || ahead >= matrix.strips || kept(ahead)) return;
+    points(ahead).each_plane(points(ahead), [](auto *start, auto *) { prefetch_stretch(start, (LENGTH + 2) * LANES * sizeof *start); });
+  }
+};
+
+// This launch's copy of what every tile needs from the control record.
+__shared__ u32 parity, subtracting_strip;
+__shared__ Weight strip_weight;
+
 // Digits lie strip by strip, and within a strip in the order of their rows.
 INLINE u32 digit_slot(u32 strip, u32 cell, int i) { return (strip * LENGTH + cell_frequency(cell) + i * CELLS) * WORDS; }
-INLINE u32 carry_slot(u32 strip, u32 cell, u32 i) { return strip * LENGTH + i * CELLS + cell; }
 
-// The chunks of one cell, between the two transforms.
+// The words of one cell, between the two transforms.
 struct Words {
   Chunk chunks[LAST_RADIX];
   Weight weight;
@@ -66,144 +71,146 @@ struct Words {
   }
 };
 
-INLINE void receive_carries(const Columns &columns, const Handoff &handoff, u32 ticket, u32 cell, i64 (&carries)[LAST_RADIX]) {
-  if (ticket < columns.matrix.strips) {
-    handoff.receive([&](int i) { return carry_slot(ticket - 1, cell, 0) + i * CELLS; }, carries);
-    return;
-  }
-  // Ticket 0 must have read strip 0 before this ticket overwrites it, and its carries prove that it has.
-  handoff.receive([&](int i) { return carry_slot(0, cell, i); }, carries);
-  const u32 frequency = cell_frequency(cell), above = cell_of_frequency((frequency + CELLS - 1) % CELLS);
-  handoff.receive([&](int i) { return carry_slot(ticket - 1, above, frequency ? i : (i + LAST_RADIX - 1) % LAST_RADIX); }, carries);
-}
-
-// Takes a strip of products down to digits, with the Lucas-Lehmer subtraction and the carries from the strip before.
-template <bool MEASURE>
-INLINE void products_to_digits(const Columns &columns, const WordWeights &weights, const Streamed &stream, u32 ticket,
-                               Words (&words)[CELL_ROUNDS], Roundoff &roundoff) {
+// Takes a strip from memory through the first stage.
+INLINE void columns_down(const Columns &columns, u32 ticket) {
   const u32 strip = columns.strip(ticket);
-  const auto locate = columns.locator(ticket);
-  share_looping<Outer::COUNT>([&](Outer butterfly) {
+  share<Outer::COUNT>([&](Outer butterfly, int round) {
     Point x[Outer::R];
-    take_in<EARLY_COPY>(stream, butterfly, locate, x);
+    const Streamed stream(columns.kept(strip), 1);
+    columns.locate(strip, butterfly, [&](int i, Array place) { x[i] = place.read(stream); });
+    if (ORDER == 1 && round == 0) columns.prefetch(ticket);
     dft<Outer::R, -1>(x);
     butterfly.write(x);
   });
-  columns.prefetch(ticket);
-  inner_stages_down<-1>();
-
-  const Handoff handoff{columns.carries, columns.control, peek(&columns.control->iteration)};
-  const bool subtracts = peek(&columns.control->strip) == strip;
-  Powers<LAST_RADIX> twiddles[CELL_ROUNDS];
-  share<CELLS>([&](u32 cell, int round) {
-    twiddles[round] = columns.twiddles(cell);
-    words[round].weight = combine(columns.cell_weights[cell], columns.strip_weights[strip], columns.matrix.words);
-  });
-  cell_barrier();
-  share<CELLS>([&](u32 cell, int round) {
-    Cell x;
-    read_cell(cell, x);
-    UNROLLED for (auto &lane : x) twiddles[round].down<-1>(lane);
-    UNROLLED for (int i = 0; i < LAST_RADIX; i++) {
-      Point row[LANES];
-      UNROLLED for (int lane = 0; lane < LANES; lane++) row[lane] = x[lane][i];
-      const u64 carry = words[round].chunks[i].template normalise<MEASURE>(row, weights.of[i], words[round].weight, roundoff);
-      if (ticket < columns.matrix.strips) handoff.send(carry_slot(strip, cell, 0) + i * CELLS, carry);
-    }
-  });
-  if (ticket == 0) return;
-  share<CELLS>([&](u32 cell, int round) {
-    Words &mine = words[round];
-    if (subtracts) {
-      const u32 row = peek(&columns.control->row) - cell_frequency(cell), word = peek(&columns.control->word);
-      const Digit power = Digit(1) << peek(&columns.control->bit);
-      if (row % CELLS == 0)
-        mine.each([&](Chunk &chunk, int i, int j) { chunk.add(j, row == i * CELLS && word == j ? -power : 0, weights.of[i], mine.weight); });
-    }
-    i64 carries[LAST_RADIX];
-    receive_carries(columns, handoff, ticket, cell, carries);
-    UNROLLED for (int i = 0; i < LAST_RADIX; i++) mine.chunks[i].absorb(carries[i], weights.of[i], mine.weight);
-  });
+  if (ORDER == 0) columns.prefetch(ticket);
 }
 
-INLINE void load_digits(const Columns &columns, const WordWeights &weights, const Digit *source, u32 strip, Words (&words)[CELL_ROUNDS]) {
-  share<CELLS>([&](u32 cell, int round) {
-    Words &mine = words[round];
-    mine = {{}, combine(columns.cell_weights[cell], columns.strip_weights[strip], columns.matrix.words)};
-    mine.each([&](Chunk &chunk, int i, int j) { chunk.add(j, source[digit_slot(strip, cell, i) + j], weights.of[i], mine.weight); });
-  });
-  __syncthreads();  // the tile before has left shared memory
+// Takes a cell down to its products, turns them into digits, and returns the carries.
+template <bool MEASURE>
+INLINE Parcel cell_down(const WordWeights &weights, u32 cell, const Powers<LAST_RADIX> &twiddles, Words &words, Roundoff &roundoff) {
+  Cell x;
+  read_cell(cell, x);
+  UNROLLED for (auto &lane : x) twiddles.down<-1>(lane);
+  Parcel parcel;
+  UNROLLED for (int i = 0; i < LAST_RADIX; i++) {
+    Point row[LANES];
+    UNROLLED for (int lane = 0; lane < LANES; lane++) row[lane] = x[lane][i];
+    parcel.put(i, words.chunks[i].template normalise<MEASURE>(row, weights.of[i], words.weight, roundoff));
+  }
+  return parcel;
 }
 
-INLINE void store_digits(const WordWeights &weights, Digit *target, u32 strip, Words (&words)[CELL_ROUNDS]) {
-  share<CELLS>([&](u32 cell, int round) {
-    Words &mine = words[round];
-    mine.each([&](Chunk &chunk, int i, int j) { target[digit_slot(strip, cell, i) + j] = chunk.digit(j, weights.of[i], mine.weight); });
-  });
+// The Lucas-Lehmer step's subtraction, if it falls in this cell. It leaves one digit at most twice its usual size.
+INLINE void subtract(const Control *control, u32 cell, Words &words) {
+  if (peek(&control->row) != cell_frequency(cell)) return;
+  const u32 word = peek(&control->word);
+  const auto power = Chunk::power_of_two(peek(&control->bit), peek(&control->chunk_bit));
+  words.each([&](Chunk &chunk, int i, int j) { chunk.digits[j] -= word == i * WORDS + j ? power : 0; });
 }
 
-// Brings digits up through all stages but the first.
-INLINE void digits_to_transform(const Columns &columns, const WordWeights &weights, const Words (&words)[CELL_ROUNDS]) {
-  share<CELLS>([&](u32 cell, int round) {
-    const Powers<LAST_RADIX> twiddles = columns.twiddles(cell);
-    Cell x;
-    UNROLLED for (int lane = 0; lane < LANES; lane++) {
-      UNROLLED for (int i = 0; i < LAST_RADIX; i++) x[lane][i] = words[round].chunks[i].weighted(lane, weights.of[i], words[round].weight);
-      twiddles.up<-1>(x[lane]);
-    }
-    write_cell(cell, x);
-  });
-  inner_stages_up<-1>();
+INLINE void absorb_carries(const Columns &columns, const WordWeights &weights, u32 ticket, u32 cell, Words &words) {
+  const Handoff handoff{columns.parcels, columns.control, parity};
+  u32 sender = cell;
+  if (ticket == columns.matrix.strips) {
+    // Ticket 0 must have read strip 0 before this ticket overwrites it, and its carries prove that it has.
+    handoff.receive(0, cell);
+    sender = cell_of_frequency((cell_frequency(cell) + CELLS - 1) % CELLS);
+  }
+  Parcel parcel = handoff.receive(ticket - 1, sender);
+  if (ticket == columns.matrix.strips && cell == 0) {  // the row above each of cell 0's is in the chunk before
+    Parcel rotated;
+    UNROLLED for (int i = 0; i < LAST_RADIX; i++) rotated.put((i + 1) % LAST_RADIX, parcel.carry(i));
+    parcel = rotated;
+  }
+  words.weight.numerator = opaque(words.weight.numerator);
+  UNROLLED for (int i = 0; i < LAST_RADIX; i++) words.chunks[i].absorb(parcel.carry(i), weights.of[i], words.weight);
+}
+
+// Weights a cell's digits and takes them up through the last stage. The lanes that no carry reaches go first, while
+// the carries are on their way.
+template <class Absorb> INLINE void cell_up(const Columns &columns, const WordWeights &weights, u32 cell, Words &words, const Absorb &absorb) {
+  const Powers<LAST_RADIX> twiddles = columns.twiddles(cell);
+  UNROLLED for (int lane = LANES - 1; lane >= 0; lane--) {
+    if (lane == RIPPLE / 2) absorb();
+    Point x[LAST_RADIX];
+    UNROLLED for (int i = 0; i < LAST_RADIX; i++) x[i] = words.chunks[i].weighted(lane, weights.of[i], words.weight);
+    twiddles.up<-1>(x);
+    write_cell(cell, lane, x);
+  }
 }
 
 template <bool MEASURE> INLINE void column_pass(const Columns &columns, const WordWeights &weights, Ends ends) {
-  const Streamed stream(columns.work, columns.matrix.kept_bytes, columns.matrix.points * 16);
-  Tickets tickets{&columns.control->column_tickets, columns.matrix.strips + !ends.source};
+  Control *const control = columns.control;
+  Tickets tickets{&control->tickets, columns.matrix.strips + !ends.source};
   tickets.draw();
   share<STAGED_TWIDDLES>([&](u32 entry, int) { (staged_twiddles() + entry).write(Plain(), columns.twiddle(entry)); });
   u32 ticket = tickets.announce();
   await_previous_kernel();
+  if (threadIdx.x == 0) parity = peek(&control->iteration) << 31, subtracting_strip = peek(&control->strip);
 
-  const auto copy_early = [&](const Outer &butterfly, u32 ticket) {
-    if (EARLY_COPY && !ends.source && ticket < tickets.tiles) start_copies(stream, butterfly, columns.locator(ticket));
-  };
-  share_looping<Outer::COUNT>([&](Outer butterfly) { copy_early(butterfly, ticket); });
   Roundoff roundoff;
   while (ticket < tickets.tiles) {
-    Words words[CELL_ROUNDS];
-    if (ends.source) load_digits(columns, weights, ends.source, ticket, words);
-    else products_to_digits<MEASURE>(columns, weights, stream, ticket, words, roundoff);
+    const u32 strip = columns.strip(ticket);
     const bool complete = ends.source || ticket != 0, transforms = complete && !ends.target;
+    if (threadIdx.x < sizeof(Weight) / 16)
+      start_copy((uint4 *)&strip_weight + threadIdx.x, (const uint4 *)(columns.strip_weights + strip) + threadIdx.x);
+    if (!ends.source) columns_down(columns, ticket);
+    finish_copies();
+    __syncthreads();
+    if (!ends.source) inner_stages_down<-1>();
+    struct Prepared {
+      Powers<LAST_RADIX> twiddles;
+      Weight weight;
+    };
+    const auto prepare = [&](u32 cell) {
+      return Prepared{columns.twiddles(cell), combine(columns.cell_weights[cell], strip_weight, columns.matrix.words)};
+    };
+    each_cell(prepare, [&](u32 cell, const Prepared &prepared) {
+      Words words;
+      words.weight = prepared.weight;
+      if (ends.source) {
+        words.each([&](Chunk &chunk, int i, int j) { chunk.set(j, ends.source[digit_slot(strip, cell, i) + j], weights.of[i], words.weight); });
+      } else {
+        const Parcel carries = cell_down<MEASURE>(weights, cell, prepared.twiddles, words, roundoff);
+        Handoff{columns.parcels, control, parity}.send(ticket, cell, carries);
+        if (!complete) return;
+        if (strip == subtracting_strip) subtract(control, cell, words);
+      }
+      cell_up(columns, weights, cell, words, [&] {
+        if (!ends.source) absorb_carries(columns, weights, ticket, cell, words);
+      });
+      if (ends.target)
+        words.each([&](Chunk &chunk, int i, int j) { ends.target[digit_slot(strip, cell, i) + j] = chunk.digit(j, weights.of[i], words.weight); });
+    });
     tickets.draw();
-    if (transforms) digits_to_transform(columns, weights, words);
-    else if (complete) store_digits(weights, ends.target, columns.strip(ticket), words);
-
-    const auto locate = columns.locator(ticket);
+    if (transforms) inner_stages_up<-1>();
     ticket = tickets.announce();
-    share_looping<Outer::COUNT>([&](Outer butterfly) {
+    if (transforms) share<Outer::COUNT>([&](Outer butterfly, int) {
       Point x[Outer::R];
       butterfly.read(x);
-      copy_early(butterfly, ticket);
-      if (!transforms) return;
       dft<Outer::R, 1>(x);
-      UNROLLED for (int i = 0; i < Outer::R; i++) locate(butterfly, i).write(stream, reduced(x[i]));
+      columns.locate(strip, butterfly, [&](int i, Array place) {
+        place.write(Streamed(128 * min(i, Outer::R - 1 - i) < columns.matrix.kept * Outer::R, 2), reduced(x[i]));
+      });
     });
   }
-  if (MEASURE && roundoff.upper_half() > peek(&columns.control->roundoff)) atomicMax(&columns.control->roundoff, roundoff.upper_half());
+  if (MEASURE && roundoff.upper_half() > peek(&control->roundoff)) atomicMax(&control->roundoff, roundoff.upper_half());
 }
 
-// Most iterations: from the work array to itself, measuring nothing.
+#if !ENDS
+// From the work array to itself, in carry_columns or, with MEASURE_ROUNDOFF, measure_columns.
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
-    carry_columns(Matrix matrix, Control *control, const void *twiddle_table, const Weight *cell_weights,
-                  const Weight *strip_weights, Sent *carries, WordWeights weights, void *work) {
-  column_pass<false>({matrix, control, twiddle_table, cell_weights, strip_weights, carries, work}, weights, {});
+    KERNEL(Matrix matrix, Control *control, const void *twiddle_table, const Weight *cell_weights, const Weight *strip_weights,
+           u64 *parcels, WordWeights weights, void *work) {
+  column_pass<MEASURE_ROUNDOFF>({matrix, control, twiddle_table, cell_weights, strip_weights, parcels, work}, weights, {});
 }
-
-// The others. One that starts from a register also sets the shift for the iterations that follow.
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
-    measure_columns(Matrix matrix, Control *control, const void *twiddle_table, const Weight *cell_weights,
-                    const Weight *strip_weights, Sent *carries, WordWeights weights, void *work, const Digit *source,
-                    Digit *target, u32 shift) {
+#else
+// The first and last passes of a run of squarings. The first also sets the shift.
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    end_columns(Matrix matrix, Control *control, const void *twiddle_table, const Weight *cell_weights,
+                const Weight *strip_weights, u64 *parcels, WordWeights weights, void *work, const Digit *source,
+                Digit *target, u32 shift) {
   if (source && blockIdx.x == 0 && threadIdx.x == 0) control->shift = shift;
-  column_pass<true>({matrix, control, twiddle_table, cell_weights, strip_weights, carries, work}, weights, {source, target});
+  column_pass<true>({matrix, control, twiddle_table, cell_weights, strip_weights, parcels, work}, weights, {source, target});
 }
+#endif

@@ -1,41 +1,76 @@
 // Passes carries from each strip to the next, within one launch.
 //
-// A carry out does not depend on the carry in, so no chain forms. Each word carries the iteration's number above its
-// value, so it needs no flag and no fence; every word is rewritten in every iteration, so an old one never matches.
+// A carry out does not depend on the carry in, so no chain forms. Every 64-bit pair that crosses has the iteration's
+// parity in its top bit, so it needs no flag and no fence; all are rewritten in every iteration, so an old one never
+// matches. A cell sends the low 31 bits of each carry in half a pair, and packs the high bits into a few more.
 #pragma once
 #include "matrix.cuh"
+#include "transform.cuh"
 
-#if NARROW
-typedef u32 Sent;
-#define BITS 31
-#else
-typedef u64 Sent;
-#define BITS CARRY_BITS
-#endif
+// Hands out tiles in order, whatever the order in which blocks start and however few are resident: whoever holds a
+// ticket knows that every earlier one is held by a running block. Each block draws one ticket too many and ends, and
+// the last of those wraps the counter to 0 for the next launch.
+struct Tickets {
+  u32 *counter;
+  u32 tiles, drawn;
+
+  // Drawing and announcing are apart, so that the atomic's latency is hidden. Announcing is a barrier.
+  INLINE void draw() {
+    if (threadIdx.x == 0) drawn = atomicInc(counter, tiles + gridDim.x - 1);
+  }
+  INLINE u32 announce() const {
+    __shared__ u32 ticket;
+    if (threadIdx.x == 0) ticket = drawn;
+    __syncthreads();
+    return ticket;
+  }
+};
+
+constexpr int HIGH_BITS = CARRY_BITS - 31, HIGHS_PER_WORD = 31 / HIGH_BITS;
+constexpr int PAIRS = (LAST_RADIX + (LAST_RADIX + HIGHS_PER_WORD - 1) / HIGHS_PER_WORD + 1) / 2;
+
+// The carries of one cell, as they cross.
+struct Parcel {
+  u32 words[2 * PAIRS] = {};
+
+  INLINE void put(int i, u64 carry) {
+    words[i] = carry;
+    words[LAST_RADIX + i / HIGHS_PER_WORD] |= (u32(carry >> 31) & (1u << HIGH_BITS) - 1) << i % HIGHS_PER_WORD * HIGH_BITS;
+  }
+  INLINE i64 carry(int i) const {
+    const int high = int(words[LAST_RADIX + i / HIGHS_PER_WORD] << 32 - (i % HIGHS_PER_WORD + 1) * HIGH_BITS) >> 32 - HIGH_BITS;
+    return i64(u64(high >> 1) << 32 | __funnelshift_r(words[i] << 1, high, 1));
+  }
+};
+
 struct Handoff {
-  Sent *carries;
+  u64 *parcels;
   Control *control;
-  u32 iteration;
+  u32 parity;  // in the top bit
 
-  static constexpr Sent VALUE_MASK = (Sent(1) << BITS) - 1;
   static constexpr u32 MOST_POLLS = 1 << 24;  // seconds, where the usual wait is a microsecond
 
-  INLINE void send(u32 slot, u64 carry) const { post(carries + slot, Sent(Sent(iteration) << BITS | carry & VALUE_MASK)); }
+  INLINE u64 *place(u32 ticket, u32 cell) const { return parcels + (ticket * (PAIRS * CELLS) + cell); }
 
-  // Waits for the carries in slot(0) to slot(COUNT - 1). After a stall nobody waits, and the host discards the result.
-  template <int COUNT, class Slot> INLINE void receive(const Slot &slot, i64 (&received)[COUNT]) const {
-    const auto stale = [&](Sent word) { return (word ^ Sent(iteration) << BITS) & ~VALUE_MASK; };
-    for (u32 polls = 1;; polls++) {
-      Sent missing = 0;
-      UNROLLED for (int i = 0; i < COUNT; i++) missing |= stale(received[i] = peek(carries + slot(i)));
-      if (!missing) break;
-#if POLL
-      while (stale(peek(carries + slot(COUNT - 1))) && polls % 1024) polls++, rest();
-#endif
+  INLINE void send(u32 ticket, u32 cell, const Parcel &parcel) const {
+    UNROLLED for (int pair = 0; pair < PAIRS; pair++)
+      post(place(ticket, cell) + pair * CELLS, u64(parcel.words[2 * pair + 1] & 0x7fffffff | parity) << 32 | parcel.words[2 * pair]);
+  }
+
+  // After a stall nobody waits, and the host discards the result.
+  INLINE Parcel receive(u32 ticket, u32 cell) const {
+    Parcel parcel;
+    _Pragma("unroll 1") for (u32 polls = 1;; polls++) {
+      u32 stale = 0;
+      UNROLLED for (int pair = 0; pair < PAIRS; pair++) {
+        const u64 both = peek(place(ticket, cell) + pair * CELLS);
+        parcel.words[2 * pair] = both, parcel.words[2 * pair + 1] = both >> 32;
+        stale |= parcel.words[2 * pair + 1] ^ parity;
+      }
+      if (int(stale) >= 0) return parcel;
       if (polls == MOST_POLLS) post(&control->stalled, 1u);
-      if (polls % 1024 == 0 && peek(&control->stalled)) break;
+      if (polls % 1024 == 0 && peek(&control->stalled)) return parcel;
       rest();
     }
-    UNROLLED for (i64 &carry : received) carry = i64(u64(carry) << (64 - BITS)) >> (64 - BITS);
   }
 };

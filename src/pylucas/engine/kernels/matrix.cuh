@@ -1,6 +1,6 @@
 // What the passes share: the matrix of points in global memory, and the small record that steers an iteration.
 //
-// N words are M = N / 2 points, in `rows` rows of `layers` x `width` columns. The column pass takes a strip of
+// N words are M = N / 2 points, in `rows` rows of `strips` x `lanes` columns. The column pass takes a strip of
 // `lanes` adjacent columns, which is contiguous in memory; the row pass takes rows k and -k, which are neighbours in
 // every strip. So the smallest piece that either pass moves is 2 x 2 points.
 #pragma once
@@ -8,10 +8,10 @@
 
 struct Matrix {
   u32 exponent, words;
-  u32 rows, layers, width;
+  u32 rows, layers, cells;  // a strip's rows are dealt out to its cells in turn
   u32 lanes, strips, strip_points, points;  // the last two include padding
-  u32 kept_bytes;                           // how much of the array L2 is asked to keep
-  u32 lookahead;                            // in tiles; 0 for no prefetching
+  u32 kept;                                 // in 64ths: the tiles at the start of a pass that L2 is asked to keep for it
+  u32 strips_ahead, rows_ahead;             // how many tiles ahead each pass prefetches; 0 for none
 };
 
 // Rows 0 and rows / 2 have no neighbour, so a strip spans rows + 2 slots.
@@ -28,40 +28,27 @@ constexpr u32 NO_SHIFT = ~0u;
 struct Control {
   int roundoff;  // the upper half of a double, which orders as the double does
   u32 stalled;   // a block gave up waiting for its carries
-  u32 row_tickets, column_tickets;
+  u32 tickets;
   u32 iteration;  // marks this iteration's carries
   u32 shift;      // NO_SHIFT for plain squaring
-  // Where the Lucas-Lehmer step subtracts. Strip NO_SHIFT is nowhere.
+  // Where the Lucas-Lehmer step subtracts 2^bit: in the cell that starts at `row`, in its word number `word`.
+  // Strip NO_SHIFT is nowhere. `chunk_bit` is the same bit, counted as rounding.cuh counts.
   u32 strip, row, word, bit;
+  int chunk_bit;
 
   // Called by one thread between two column passes.
   INLINE void advance(const Matrix &matrix) {
     post(&iteration, peek(&iteration) + 1);
-    const u32 p = matrix.exponent, before = peek(&shift);
+    const u32 p = matrix.exponent, before = peek(&shift), chunk_words = 2 * matrix.lanes;
     strip = NO_SHIFT;
     if (before == NO_SHIFT) return;
     shift = 2 * before % p;  // p < 2^31
-    const u32 position = (shift + 1) % p, n = u64(position) * matrix.words / p, chunk = n / (2 * matrix.lanes);
-    strip = chunk % matrix.strips, row = chunk / matrix.strips, word = n % (2 * matrix.lanes);
-    bit = position - (u64(n) * p + matrix.words - 1) / matrix.words;
-  }
-};
-
-// Hands out tiles in order, whatever the order in which blocks start and however few are resident: whoever holds a
-// ticket knows that every earlier one is held by a running block. Each block draws one ticket too many and ends, and
-// the last of those wraps the counter to 0 for the next launch.
-struct Tickets {
-  u32 *counter;
-  u32 tiles, drawn;
-
-  // Drawing and announcing are apart, so that the atomic's latency is hidden. Announcing is a barrier.
-  INLINE void draw() {
-    if (threadIdx.x == 0) drawn = atomicInc(counter, tiles + gridDim.x - 1);
-  }
-  INLINE u32 announce() const {
-    __shared__ u32 ticket;
-    if (threadIdx.x == 0) ticket = drawn;
-    __syncthreads();
-    return ticket;
+    const auto start = [&](u32 n) { return u32((u64(n) * p + matrix.words - 1) / matrix.words); };
+    const u32 position = (shift + 1) % p, n = u64(position) * matrix.words / p;
+    const u32 between_chunks = matrix.cells * matrix.strips * chunk_words, chunk = n / between_chunks;
+    const u32 cell_start = n % between_chunks - n % chunk_words;
+    strip = cell_start / chunk_words % matrix.strips, row = cell_start / chunk_words / matrix.strips;
+    word = chunk * chunk_words + n % chunk_words;
+    bit = position - start(n), chunk_bit = position - start(cell_start) - start(chunk * between_chunks);
   }
 };

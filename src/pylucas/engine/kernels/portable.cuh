@@ -30,14 +30,13 @@ template <int FROM, int TO, class Body> INLINE void repeat(const Body &body) {
   }
 }
 
-// The thread's number, as a value that the compiler cannot know. It then computes what depends on it where it is
-// used, instead of hoisting it out of the loop over tiles and spilling registers to hold it.
-INLINE u32 thread_number() {
-  u32 number = threadIdx.x;
+// The same value, of which the compiler now knows nothing. It then computes what depends on it afresh, instead of
+// keeping earlier results and spilling registers to hold them.
+INLINE u32 opaque(u32 value) {
 #ifdef __CUDA_ARCH__
-  asm volatile("" : "+r"(number));
+  asm volatile("" : "+r"(value));
 #endif
-  return number;
+  return value;
 }
 
 // Returns when the previous kernel has ended, and only then lets the next one start: so at most two overlap.
@@ -60,19 +59,41 @@ INLINE void rest() {
 template <class T> INLINE T peek(const T *word) { return *(const volatile T *)word; }
 template <class T> INLINE void post(T *word, T value) { *(volatile T *)word = value; }
 
-INLINE void prefetch_to_l1(const void *line) {
+// Hints that bring memory into L2: the 64 bytes at an address, or a long stretch.
+INLINE void prefetch_piece(const void *piece) {
 #if ARCHITECTURE >= 700
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(line));
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(piece));
 #endif
 }
 
-INLINE void prefetch_to_l2(const void *start, u32 bytes) {
+INLINE void prefetch_stretch(const void *start, u32 bytes) {
 #if ARCHITECTURE >= 900
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(bytes));
 #endif
 }
 
-// The three ways to reach memory, each with load() and store().
+// Starts a copy into shared memory, which finish_copies() completes.
+template <class T> INLINE void start_copy(T *to, const T *from) {
+#if ARCHITECTURE >= 800
+  const u32 address = __cvta_generic_to_shared(to);
+  asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(address), "l"(from), "n"(sizeof(T)) : "memory");
+#else
+  *to = __ldg(from);
+#endif
+}
+
+INLINE void finish_copies() {
+#if ARCHITECTURE >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
+#if NOALLOC
+#define BYPASS ".L1::no_allocate"
+#else
+#define BYPASS ".cg"
+#endif
+// The three ways to reach memory.
 struct Plain {
   template <class T> INLINE T load(const T *from) const { return *from; }
   template <class T> INLINE void store(T *to, T value) const { *to = value; }
@@ -82,71 +103,42 @@ struct ReadOnly {
   template <class T> INLINE T load(const T *from) const { return __ldg(from); }
 };
 
-// The big array, which bypasses L1. An array larger than L2 would push all of itself out before its next use,
-// so L2 is asked to keep a fixed part of it and to let the rest pass through.
+// The work array, which bypasses L1. An array larger than L2 would push all of itself out before its next use, so L2
+// is asked to keep some of it and to let the rest pass through.
 struct Streamed {
   u64 policy = 0;
 
-  INLINE Streamed(const void *start, u32 kept_bytes, u32 all_bytes) {
+  INLINE explicit Streamed(bool keep, int kind) {
 #if ARCHITECTURE >= 800
-#if KEEP == 1
-    asm("createpolicy.range.global.L2::evict_last.L2::evict_first.b64 %0, [%1], %2, %3;"
-        : "=l"(policy)
-        : "l"(start), "r"(kept_bytes), "r"(all_bytes));
-#elif KEEP == 2
-    asm("createpolicy.fractional.L2::evict_last.L2::evict_first.b64 %0, %1;" : "=l"(policy) : "f"(float(kept_bytes) / all_bytes));
-#elif KEEP == 3
-    asm("createpolicy.range.global.L2::evict_normal.L2::evict_first.b64 %0, [%1], %2, %3;"
-        : "=l"(policy)
-        : "l"(start), "r"(kept_bytes), "r"(all_bytes));
-#endif
+    u64 kept, passing;
+    asm("createpolicy.fractional.L2::evict_last.b64 %0;" : "=l"(kept));
+    if (POLICY & kind) asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(passing));
+    else asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(passing));
+    policy = keep && !(POLICY & 4 && kind == 1) ? kept : passing;
 #endif
   }
 
   template <class T> INLINE T load(const T *from) const {
-#if ARCHITECTURE >= 800 && KEEP
+#if ARCHITECTURE >= 800
     if constexpr (sizeof(T) == 16) {
       union { T value; ulonglong2 halves; } loaded;
-      asm volatile("ld.global.cg.L2::cache_hint.v2.u64 {%0, %1}, [%2], %3;"
+      asm volatile("ld.global" BYPASS ".L2::cache_hint.v2.u64 {%0, %1}, [%2], %3;"
                    : "=l"(loaded.halves.x), "=l"(loaded.halves.y)
                    : "l"(from), "l"(policy));
       return loaded.value;
-    }
+    } else
 #endif
-    return __ldcg(from);
+      return __ldcg(from);
   }
 
   template <class T> INLINE void store(T *to, T value) const {
-#if ARCHITECTURE >= 800 && KEEP
+#if ARCHITECTURE >= 800
     if constexpr (sizeof(T) == 16) {
       const union { T value; ulonglong2 halves; } stored = {value};
-      asm volatile("st.global.cg.L2::cache_hint.v2.u64 [%0], {%1, %2}, %3;" ::"l"(to), "l"(stored.halves.x),
+      asm volatile("st.global" BYPASS ".L2::cache_hint.v2.u64 [%0], {%1, %2}, %3;" ::"l"(to), "l"(stored.halves.x),
                    "l"(stored.halves.y), "l"(policy));
-      return;
-    }
+    } else
 #endif
-    __stcg(to, value);
-  }
-
-  // Starts a copy into shared memory, which the same thread may read after finish_copies().
-  template <class T> INLINE void start_copy(T *to, const T *from) const {
-#if ARCHITECTURE >= 800
-    const u32 address = __cvta_generic_to_shared(to);
-    if constexpr (sizeof(T) == 8)
-      asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(address), "l"(from) : "memory");
-    else if constexpr (KEEP)
-      asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "l"(policy)
-                   : "memory");
-    else
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(from) : "memory");
-#else
-    *to = load(from);
-#endif
+      __stcg(to, value);
   }
 };
-
-INLINE void finish_copies() {
-#if ARCHITECTURE >= 800
-  asm volatile("cp.async.wait_all;" ::: "memory");
-#endif
-}

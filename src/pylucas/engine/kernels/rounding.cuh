@@ -9,9 +9,9 @@
 constexpr int WORDS = 2 * LANES;
 typedef int Digit;
 
-struct Weight {
+struct __align__(16) Weight {
   double forward, inverse;
-  u32 numerator, unused[3];
+  u32 numerator;
 };
 
 // For word j <= WORDS of chunk i: b is one less than `rounder` says once e(cell) reaches `threshold`.
@@ -47,9 +47,8 @@ struct Roundoff {
   INLINE int upper_half() const { return u32(strays) >= ONE_BIT ? 0x7ff00000 : largest + UNIT_ROUNDER; }
 };
 
-// A carry crosses between blocks as a signed integer in the low CARRY_BITS of a word. Products are below 2^51 and
-// words have at least 6 bits, so it always fits.
-constexpr int CARRY_BITS = 48;
+// Carries fit this many bits with their sign: products are below 2^51, and where words have under 16 bits, far below.
+constexpr int CARRY_BITS = 36;
 
 struct Chunk {
   double digits[WORDS];
@@ -84,9 +83,11 @@ struct Chunk {
     digits[RIPPLE] += carry;
   }
 
-  INLINE void add(int j, Digit digit, const WordWeight *words, const Weight &cell) {
+  INLINE static double power_of_two(u32 bit, int chunk_bit) { return scaled(1, chunk_bit); }
+
+  INLINE void set(int j, Digit digit, const WordWeight *words, const Weight &cell) {
     const double unit = rounder(words[j], cell);
-    digits[j] += __longlong_as_double(__double_as_longlong(unit) + digit) - unit;
+    digits[j] = __longlong_as_double(__double_as_longlong(unit) + digit) - unit;
   }
 
   INLINE Digit digit(int j, const WordWeight *words, const Weight &cell) const {

@@ -12,38 +12,48 @@ constexpr int factors_before(int stage) { return stage ? factors_before(stage - 
 constexpr int FACTORS = factors_before(LAST + 1), DIRECTIONS = UNITARY ? 1 : 2;
 constexpr int DOWN = 0, UP = DIRECTIONS - 1;
 
+static_assert(2 * DIRECTIONS * FACTORS <= SPARE_SLOTS);
+
 struct Rows {
   Matrix matrix;
   const void *twiddle_table, *factor_table;
+  u32 k = blockIdx.x, parity = 0;  // the tile in hand, and which half of the spare slots has its factors
 
   INLINE u32 all() const { return matrix.rows * matrix.layers; }
   INLINE u32 tiles() const { return all() / 2 + 1; }
-  INLINE bool has_partner(u32 k) const { return k != 0 && 2 * k != all(); }
+  INLINE bool has_partner() const { return k != 0 && 2 * k != all(); }
+  INLINE bool kept() const { return 128 * k < matrix.kept * all(); }
+  INLINE void next() { k += gridDim.x, parity ^= 1; }
 
-  INLINE Array factors(u32 k, int direction = DOWN) const {
-    return Array::at(factor_table, tiles() * DIRECTIONS * FACTORS) + (k * DIRECTIONS + direction) * FACTORS;
+  INLINE void fetch_factors(u32 tile, u32 half) const {
+    if (tile >= tiles()) return;
+    const Array table = Array::at(factor_table, tiles() * DIRECTIONS * FACTORS);
+    share<DIRECTIONS * FACTORS>([&](u32 entry, int) {
+      (spare_slots() + (half * DIRECTIONS * FACTORS + entry))
+          .each_plane(table + (tile * DIRECTIONS * FACTORS + entry), [](auto *to, auto *from) { start_copy(to, from); });
+    });
   }
 
-  template <int STAGE> INLINE Factor twiddle(u32 k, int direction, u32 i, u32 group) const {
+  template <int STAGE> INLINE Factor twiddle(int direction, u32 i, u32 group) const {
     constexpr int FACTORS_BEFORE = factors_before(STAGE), TWIDDLES_BEFORE = twiddles_before(STAGE), GROUPS = groups(STAGE);
-    const Factor of_row = (factors(k, direction) + (FACTORS_BEFORE + i)).read_factor(ReadOnly());
-    if constexpr (STAGE == 0) return of_row;
+    const Factor of_row = (spare_slots() + ((parity * DIRECTIONS + direction) * FACTORS + FACTORS_BEFORE + i)).read_factor(Plain());
     const Array table = Array::at(twiddle_table, DIRECTIONS * TWIDDLES) + direction * TWIDDLES;
-    return as_factor(as_point((table + (TWIDDLES_BEFORE + (i - 1) * GROUPS + group)).read_factor(ReadOnly())) * of_row);
+    if constexpr (STAGE == 0) return of_row;
+    else return as_factor(as_point((table + (TWIDDLES_BEFORE + (i - 1) * GROUPS + group)).read_factor(ReadOnly())) * of_row);
   }
 
-  template <int STAGE> INLINE auto twiddles(u32 k, int direction, u32 group) const {
+  template <int STAGE> INLINE auto twiddles(int direction, u32 group) const {
     Powers<radix(STAGE)> powers;
-    powers.template fill<bool(CHAIN & (STAGE ? 2 : 1))>([&](int i) { return twiddle<STAGE>(k, direction, i, group); });
+    powers.fill([&](int i) { return twiddle<STAGE>(direction, i, group); });
     return powers;
   }
 
-  INLINE void stage_twiddles(u32 k, int direction) const {
+  template <int TEAM> INLINE void stage_twiddles(int direction) const {
     repeat<1, LAST>([&](auto stage) {
       constexpr int STAGE = decltype(stage)::value;
       typedef Butterfly<STAGE> Inner;
-      share<(Inner::R - 1) * Inner::GROUPS>([&](u32 entry, int) {
-        const Factor w = twiddle<STAGE>(k, direction, entry / Inner::GROUPS + 1, entry % Inner::GROUPS);
+      share<(Inner::R - 1) * Inner::GROUPS, TEAM>([&](u32 entry, int) {
+        const Factor w = twiddle<STAGE>(direction, entry / Inner::GROUPS + 1, entry % Inner::GROUPS);
         (staged_twiddles() + (Inner::TWIDDLES_BEFORE + entry)).write(Plain(), w);
       });
     });
@@ -52,126 +62,114 @@ struct Rows {
   // The offset of a row's first point.
   INLINE u32 start(u32 row) const {
     if (matrix.layers == 1) return row_slot(row, matrix.rows) * matrix.lanes;
-    const u32 k = row % matrix.rows, layer = layer_of(k, row / matrix.rows, matrix);
-    return layer * (matrix.points / matrix.layers) + row_slot(k, matrix.rows) * matrix.lanes;
+    const u32 lowest = row % matrix.rows, layer = layer_of(lowest, row / matrix.rows, matrix);
+    return layer * (matrix.points / matrix.layers) + row_slot(lowest, matrix.rows) * matrix.lanes;
   }
 
-  INLINE auto locator(Array points, u32 k) const {
-    const u32 lane_bits = __ffs(matrix.lanes) - 1, strip_points = matrix.strip_points;
-    const Array row = points + start(threadIdx.x % 2 && k ? all() - k : k);
-    return [=](const Outer &butterfly, int i) {
-      const u32 strip = butterfly.offset >> lane_bits, lane = butterfly.offset - (strip << lane_bits);
-      return row + (strip * strip_points + lane) + i * ((Outer::SPAN >> lane_bits) * strip_points);
-    };
+  // Calls visit(i, place) for each point of a butterfly.
+  template <class Visit> INLINE void locate(void *work, const Outer &butterfly, const Visit &visit) const {
+    const u32 lane_bits = __ffs(matrix.lanes) - 1, step = (Outer::SPAN >> lane_bits) * matrix.strip_points;
+    const u32 first = start(butterfly.lane && k ? all() - k : k) + (butterfly.offset >> lane_bits) * matrix.strip_points +
+                      (butterfly.offset & matrix.lanes - 1);
+    UNROLLED for (int i = 0; i < Outer::R; i++) visit(i, Array::at(work, matrix.points) + (first + i * step));
   }
 
   // DRAM likes long pieces: each of four consecutive tiles prefetches all four's rows, in a quarter of the strips.
-  INLINE void prefetch(Array points, u32 k) const {
-    const u32 ahead = k + matrix.lookahead, first = ahead & ~3u, strips = matrix.strips / 4;
-    if (!matrix.lookahead || 2 * ahead >= matrix.rows) return;
-    for (u32 strip = threadIdx.x; strip < strips; strip += THREADS) {
-      const Array piece = points + ((ahead % 4 * strips + strip) * matrix.strip_points + lower_slot(first) * matrix.lanes);
-      piece.each_plane(piece, [&](auto *start, auto *) { prefetch_to_l2(start, 8 * matrix.lanes * sizeof *start); });
+  template <int TEAM> INLINE void prefetch(void *work) const {
+    const u32 ahead = k + matrix.rows_ahead, first = ahead & ~3u, strips = matrix.strips / 4;
+    if (!matrix.rows_ahead || 2 * ahead >= matrix.rows || 128 * ahead < matrix.kept * all()) return;
+    _Pragma("unroll 1") for (u32 piece = opaque(threadIdx.x); piece < 4 * strips; piece += TEAM) {
+      const u32 offset = (ahead % 4 * strips + piece / 4) * matrix.strip_points + lower_slot(first + piece % 4) * matrix.lanes;
+      const Array place = Array::at(work, matrix.points) + offset;
+      place.each_plane(place, [](auto *start, auto *) { prefetch_piece(start); });
     }
   }
 };
 
-// Takes tile k down to its transform, and calls use(cell, points, twiddles of the last stage) on each cell.
-template <bool COPIED, class Use>
-INLINE void rows_down(const Rows &rows, const Streamed &stream, Array points, u32 k, const Use &use) {
-  const auto locate = rows.locator(points, k);
-  if (COPIED) rows.stage_twiddles(k, DOWN);
-  share_looping<Outer::COUNT>([&](Outer butterfly) {
+// Takes the tile down to its transform, and calls use(cell, points, twiddles of the last stage) on each cell.
+template <class Use> INLINE void rows_down(const Rows &rows, void *work, const Use &use) {
+  constexpr int LOADERS = Outer::COUNT < THREADS ? Outer::COUNT : THREADS;
+  if (ORDER & 1) rows.stage_twiddles<THREADS>(DOWN);
+  share<Outer::COUNT>([&](Outer butterfly, int round) {
     Point x[Outer::R];
-    take_in<COPIED>(stream, butterfly, locate, x);
+    const Streamed stream(rows.kept(), 1);
+    rows.locate(work, butterfly, [&](int i, Array place) { x[i] = place.read(stream); });
+    if (round == 0 && !(ORDER & 1)) rows.stage_twiddles<LOADERS>(DOWN);  // while the loads are on their way
+    if (round == 0 && (ORDER & 6) == 0) rows.prefetch<LOADERS>(work);
     UNROLLED for (Point &point : x) point = conjugate_if(butterfly.lane, point);
-    rows.twiddles<0>(k, DOWN, 0).template down<1>(x);
+    rows.twiddles<0>(DOWN, 0).template down<1>(x);
     butterfly.write(x);
   });
-  if (!COPIED) rows.stage_twiddles(k, DOWN);
-  rows.prefetch(points, k);
+  if (ORDER & 4) rows.prefetch<THREADS>(work);
+  __syncthreads();
+  rows.fetch_factors(rows.k + gridDim.x, !rows.parity);
   inner_stages_down<1>();
-
-  Powers<LAST_RADIX> twiddles[CELL_ROUNDS];
-  share<CELLS>([&](u32 cell, int round) { twiddles[round] = rows.twiddles<LAST>(k, DOWN, cell); });
-  cell_barrier();
-  if (!UNITARY) rows.stage_twiddles(k, UP);
-  share<CELLS>([&](u32 cell, int round) {
+  each_cell([&](u32 cell) { return rows.twiddles<LAST>(DOWN, cell); }, [&](u32 cell, const Powers<LAST_RADIX> &twiddles) {
     Cell x;
     read_cell(cell, x);
-    UNROLLED for (auto &lane : x) twiddles[round].down<1>(lane);
-    use(cell, x, twiddles[round]);
+    UNROLLED for (auto &lane : x) twiddles.down<1>(lane);
+    use(cell, x, twiddles);
   });
+  if (!UNITARY) rows.stage_twiddles<THREADS>(UP);
+  if (ORDER & 2) rows.prefetch<THREADS>(work);
 }
 
 // Calls product(j, (1 + w_M^f) / 4) for each output j of a cell, and takes the cell back up through the last stage.
 // The stage's first twiddle is w_M^f for j = 0.
 template <class Product>
-INLINE void pointwise(const Rows &rows, u32 k, u32 cell, Cell &x, const Powers<LAST_RADIX> &down, const Product &product) {
+INLINE void pointwise(const Rows &rows, u32 cell, Cell &x, const Powers<LAST_RADIX> &down, const Product &product) {
+  constexpr int TURNS = LAST_RADIX % 4 ? 2 : 4, EACH = LAST_RADIX / TURNS;  // half and quarter turns are free
   const Point root = quarter(as_point(down.of[1]));
   repeat<0, LAST_RADIX>([&](auto j) {
-    constexpr int J = decltype(j)::value, QUADRANTS = LAST_RADIX % 4 ? LAST_RADIX % 2 ? 1 : 2 : 4, EACH = LAST_RADIX / QUADRANTS;
-    product(J, as_factor(plus_one_quarter(times_root<J / EACH, QUADRANTS>(times_any_root<J % EACH, LAST_RADIX>(root)))));
+    constexpr int J = decltype(j)::value;
+    product(J, as_factor(plus_one_quarter(times_root<J / EACH, TURNS>(times_any_root<J % EACH, LAST_RADIX>(root)))));
   });
-  const Powers<LAST_RADIX> up = UNITARY ? down : rows.twiddles<LAST>(k, UP, cell);
-  UNROLLED for (auto &lane : x) up.up<1>(lane);
-  write_cell(cell, x);
+  const Powers<LAST_RADIX> up = UNITARY && !(ORDER & 8) ? down : rows.twiddles<LAST>(UP, opaque(cell));
+  UNROLLED for (int lane = 0; lane < LANES; lane++) {
+    up.up<1>(x[lane]);
+    write_cell(cell, lane, x[lane]);
+  }
 }
 
-// Brings tile k back up to memory, and returns the next ticket.
-template <bool COPY_NEXT>
-INLINE u32 rows_up(const Rows &rows, const Streamed &stream, Array points, u32 k, Tickets &tickets) {
-  tickets.draw();
+INLINE void rows_up(const Rows &rows, void *work) {
   inner_stages_up<1>();
-  const u32 next = tickets.announce();
-  const bool more = next < tickets.tiles;
-  if (more && threadIdx.x < FACTORS) {
-    const Array factor = rows.factors(next) + threadIdx.x;
-    factor.each_plane(factor, [](auto *line, auto *) { prefetch_to_l1(line); });
-  }
-  const auto locate = rows.locator(points, k), locate_next = rows.locator(points, next);
-  share_looping<Outer::COUNT>([&](Outer butterfly) {
+  finish_copies();
+  __syncthreads();
+  share<Outer::COUNT>([&](Outer butterfly, int) {
     Point x[Outer::R];
     butterfly.read(x);
-    if (COPY_NEXT && more) start_copies(stream, butterfly, locate_next);
-    rows.twiddles<0>(k, UP, 0).template up<1>(x);
+    rows.twiddles<0>(UP, 0).template up<1>(x);
     // Where the length has an odd factor that weights cannot divide by, this stage's inverse twiddles do.
-    x[0] = UNITARY ? reduced(x[0]) : x[0] * rows.twiddle<0>(k, UP, 0, 0);
-    if (!butterfly.lane || rows.has_partner(k))
-      UNROLLED for (int i = 0; i < Outer::R; i++) locate(butterfly, i).write(stream, conjugate_if(butterfly.lane, x[i]));
+    x[0] = UNITARY ? reduced(x[0]) : x[0] * rows.twiddle<0>(UP, 0, 0);
+    if (butterfly.lane && !rows.has_partner()) return;
+    rows.locate(work, butterfly, [&](int i, Array place) {
+      place.write(Streamed(64 * i < rows.matrix.kept * Outer::R, 2), conjugate_if(butterfly.lane, x[i]));
+    });
   });
-  return next;
 }
 
-// Calls work(k, tickets), which returns the next k, until no tile is left. The first block to find none has time to spare.
-template <class Start, class Work>
-INLINE void each_row_tile(const Rows &rows, Control *control, const Start &start, const Work &work) {
-  Tickets tickets{&control->row_tickets, rows.tiles()};
-  tickets.draw();
-  u32 k = tickets.announce();
+// Blocks take tiles in turn. The first to find none has time to spare for the control record.
+template <class Work> INLINE void each_row_tile(Rows &rows, Control *control, const Work &work) {
+  rows.fetch_factors(rows.k, rows.parity);
+  finish_copies();
+  __syncthreads();
   await_previous_kernel();
-  if (k < tickets.tiles) start(k);
-  while (k < tickets.tiles) k = work(k, tickets);
-  if (k == tickets.tiles && threadIdx.x == 0) control->advance(rows.matrix);
+  for (; rows.k < rows.tiles(); rows.next()) work();
+  if (rows.k == rows.tiles() && threadIdx.x == 0) control->advance(rows.matrix);
 }
 
 #if !MULTIPLY
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     square_rows(Matrix matrix, Control *control, const void *twiddle_table, const void *factor_table, void *work) {
-  const Rows rows{matrix, twiddle_table, factor_table};
-  const Array points = Array::at(work, matrix.points);
-  const Streamed stream(work, matrix.kept_bytes, matrix.points * 16);
-  const auto start = [&](u32 k) {
-    if (EARLY_COPY) share_looping<Outer::COUNT>([&](Outer butterfly) { start_copies(stream, butterfly, rows.locator(points, k)); });
-  };
-  each_row_tile(rows, control, start, [&](u32 k, Tickets &tickets) {
-    rows_down<EARLY_COPY>(rows, stream, points, k, [&](u32 cell, Cell &x, const Powers<LAST_RADIX> &twiddles) {
-      pointwise(rows, k, cell, x, twiddles, [&](int j, Factor coefficient) {
+  Rows rows{matrix, twiddle_table, factor_table};
+  each_row_tile(rows, control, [&] {
+    rows_down(rows, work, [&](u32 cell, Cell &x, const Powers<LAST_RADIX> &twiddles) {
+      pointwise(rows, cell, x, twiddles, [&](int j, Factor coefficient) {
         const Point a = reduced(x[0][j]), b = reduced(x[1][j]), t = square(a - b) * coefficient;
         x[0][j] = square_minus(a, t), x[1][j] = square_minus(b, t);
       });
     });
-    return rows_up<EARLY_COPY>(rows, stream, points, k, tickets);
+    rows_up(rows, work);
   });
 }
 #else
@@ -180,25 +178,24 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     multiply_rows(Matrix matrix, Control *control, const void *twiddle_table, const void *factor_table, void *work,
                   void *other, void *scratch) {
-  const Rows rows{matrix, twiddle_table, factor_table};
-  const Array points = Array::at(work, matrix.points);
+  Rows rows{matrix, twiddle_table, factor_table};
   const Array parked = Array::at(scratch, gridDim.x * LANES * LENGTH) + blockIdx.x * LANES * LENGTH;
   const auto parking = [&](u32 cell, int lane, int j) { return parked + ((lane * LAST_RADIX + j) * CELLS + cell); };
-  const Streamed stream(work, matrix.kept_bytes, matrix.points * 16);
-  each_row_tile(rows, control, [](u32) {}, [&](u32 k, Tickets &tickets) {
-    rows_down<false>(rows, stream, Array::at(other, matrix.points), k, [&](u32 cell, Cell &x, const Powers<LAST_RADIX> &) {
+  each_row_tile(rows, control, [&] {
+    rows_down(rows, other, [&](u32 cell, Cell &x, const Powers<LAST_RADIX> &) {
       UNROLLED for (int j = 0; j < LAST_RADIX; j++)
         UNROLLED for (int lane = 0; lane < LANES; lane++) parking(cell, lane, j).write(Plain(), reduced(x[lane][j]));
     });
+    finish_copies();
     __syncthreads();
-    rows_down<false>(rows, stream, points, k, [&](u32 cell, Cell &x, const Powers<LAST_RADIX> &twiddles) {
-      pointwise(rows, k, cell, x, twiddles, [&](int j, Factor coefficient) {
+    rows_down(rows, work, [&](u32 cell, Cell &x, const Powers<LAST_RADIX> &twiddles) {
+      pointwise(rows, cell, x, twiddles, [&](int j, Factor coefficient) {
         const Point a = x[0][j], b = x[1][j], c = parking(cell, 0, j).read(Plain()), d = parking(cell, 1, j).read(Plain());
         const Point t = (a - b) * as_factor(c - d) * coefficient;
         x[0][j] = a * as_factor(c) - t, x[1][j] = b * as_factor(d) - t;
       });
     });
-    return rows_up<false>(rows, stream, points, k, tickets);
+    rows_up(rows, work);
   });
 }
 #endif

@@ -21,15 +21,16 @@ constexpr int span(int stage) { return LENGTH / groups(stage + 1); }  // between
 // In the last stage a thread takes a cell: one butterfly of every lane. Cells are padded to an odd size, so that
 // neighbouring threads meet different banks.
 constexpr int CELLS = groups(LAST), CELL_SLOTS = LANES * LAST_RADIX | 1, TILE_SLOTS = CELLS * CELL_SLOTS;
-constexpr int CELL_ROUNDS = (CELLS + THREADS - 1) / THREADS;
 typedef Point Cell[LANES][LAST_RADIX];
 
 // The twiddle for input i > 0 of group g is entry twiddles_before(stage) + (i - 1) groups(stage) + g of the table.
 constexpr int twiddles_before(int stage) { return groups(stage) - radix(0); }
 constexpr int TWIDDLES = twiddles_before(LAST + 1), STAGED_TWIDDLES = twiddles_before(LAST);
 
-INLINE Array tile() { return Array::at(shared_memory, TILE_SLOTS + STAGED_TWIDDLES); }
+constexpr int SPARE_SLOTS = 128;
+INLINE Array tile() { return Array::at(shared_memory, TILE_SLOTS + STAGED_TWIDDLES + SPARE_SLOTS); }
 INLINE Array staged_twiddles() { return tile() + TILE_SLOTS; }  // for the stages between the first and the last
+INLINE Array spare_slots() { return staged_twiddles() + STAGED_TWIDDLES; }
 
 // Output j of cell g is frequency cell_frequency(g) + j CELLS: the digits of g, reversed.
 template <int STAGE = LAST> INLINE u32 cell_frequency(u32 cell) {
@@ -44,35 +45,26 @@ template <int STAGE = 0> INLINE u32 cell_of_frequency(u32 frequency) {
               cell_of_frequency<STAGE + 1>(frequency / Constant<radix(STAGE)>());
 }
 
-// work(item, round) for COUNT items, shared among the block's threads.
-template <int COUNT, class Work> INLINE void share(const Work &work) {
-  const u32 thread = thread_number();
-  UNROLLED for (int round = 0; round * THREADS < COUNT; round++)
-    if ((round + 1) * THREADS <= COUNT || thread < COUNT % THREADS) work(thread + round * THREADS, round);
+// work(item, round) for COUNT items, shared among the block's first TEAM threads.
+template <int COUNT, int TEAM = THREADS, class Work> INLINE void share(const Work &work) {
+  const u32 thread = opaque(threadIdx.x);
+  UNROLLED for (int round = 0; round * TEAM < COUNT; round++)
+    if ((round + 1) * TEAM <= COUNT || thread < COUNT % TEAM) work(thread + round * TEAM, round);
 }
 
-// The same, for work that needs no constant round.
-template <int COUNT, class Work> INLINE void share_looping(const Work &work) {
-  if constexpr (UNROLL || COUNT <= THREADS) {
-    share<COUNT>([&](u32 item, int) { work(item); });
-  } else {
-    _Pragma("unroll 1") for (u32 item = thread_number(); item < COUNT; item += THREADS) work(item);
-  }
-}
-
-// The powers 1 to R - 1 of a twiddle. With CHAIN, only powers 1, 2 and the multiples of 5 are looked up: the products
+// The powers 1 to R - 1 of a twiddle. In floating point only powers 1, 2 and the multiples of 5 are looked up: the products
 // w^(5m) w^(+-d) share two of their four multiplications, and cost less than loads.
 template <int R> struct Powers {
   Factor of[R];
 
-  static constexpr bool looked_up(int i, bool chain) { return !chain || i <= 2 || i % 5 == 0 || (i + 2) / 5 * 5 >= R; }
+  static constexpr bool looked_up(int i) { return EXACT || i <= 2 || i % 5 == 0 || (i + 2) / 5 * 5 >= R; }
 
-  template <bool CHAINED, class LookUp> INLINE void fill(const LookUp &look_up) {
+  template <class LookUp> INLINE void fill(const LookUp &look_up) {
     UNROLLED for (int i = 1; i < R; i++)
-      if (looked_up(i, CHAINED)) of[i] = look_up(i);
+      if (looked_up(i)) of[i] = look_up(i);
     UNROLLED for (int i = 1; i < R; i++) {
       const int centre = (i + 2) / 5 * 5;
-      if (!looked_up(i, CHAINED))
+      if (!looked_up(i))
         of[i] = as_factor(as_point(of[centre]) * (i > centre ? of[i - centre] : conjugate(of[centre - i])));
     }
   }
@@ -106,7 +98,7 @@ template <int STAGE> struct Butterfly {
   INLINE void write(const Point (&x)[R]) const { UNROLLED for (int i = 0; i < R; i++) slot(i).write(Plain(), x[i]); }
   INLINE Powers<R> twiddles() const {
     Powers<R> powers;
-    powers.template fill<CHAIN & 1>(
+    powers.fill(
         [&](int i) { return (staged_twiddles() + (TWIDDLES_BEFORE + (i - 1) * GROUPS + group)).read_factor(Plain()); });
     return powers;
   }
@@ -119,10 +111,8 @@ INLINE void read_cell(u32 cell, Cell &x) {
       x[lane][i] = unreduced((tile() + (cell * CELL_SLOTS + i * LANES + lane)).read(Plain()));
 }
 
-INLINE void write_cell(u32 cell, const Cell &x) {
-  UNROLLED for (int i = 0; i < LAST_RADIX; i++)
-    UNROLLED for (int lane = 0; lane < LANES; lane++)
-      (tile() + (cell * CELL_SLOTS + i * LANES + lane)).write(Plain(), reduced(x[lane][i]));
+INLINE void write_cell(u32 cell, int lane, const Point (&x)[LAST_RADIX]) {
+  UNROLLED for (int i = 0; i < LAST_RADIX; i++) (tile() + (cell * CELL_SLOTS + i * LANES + lane)).write(Plain(), reduced(x[i]));
 }
 
 // Between the last two stages. If a group has as many cells as it has threads in the stage before, and these lie in
@@ -133,12 +123,26 @@ INLINE void cell_barrier() {
   else __syncthreads();
 }
 
-// The stages between the first and the last. Each waits for the stage that ran before it.
+// work(cell, prepare(cell)) for every cell, after the barrier. A thread's first cell is prepared while it would wait.
+template <class Prepare, class Work> INLINE void each_cell(const Prepare &prepare, const Work &work) {
+  u32 cell = opaque(threadIdx.x);
+  auto prepared = prepare(CELLS < THREADS ? min(cell, u32(CELLS - 1)) : cell);
+  cell_barrier();
+  if (CELLS < THREADS && cell >= CELLS) return;
+  _Pragma("unroll 1") while (true) {
+    work(cell, prepared);
+    cell += THREADS;
+    if (CELLS <= THREADS || cell >= CELLS) return;
+    prepared = prepare(cell);
+  }
+}
+
+// The stages between the first and the last. The way down follows a __syncthreads(), and the way up precedes one.
 template <int SIGN> INLINE void inner_stages_down() {
   repeat<1, LAST>([&](auto stage) {
     typedef Butterfly<decltype(stage)::value> Inner;
-    __syncthreads();
-    share_looping<Inner::COUNT>([&](Inner butterfly) {
+    if (stage > 1) __syncthreads();
+    share<Inner::COUNT>([&](Inner butterfly, int) {
       Point x[Inner::R];
       butterfly.read(x);
       UNROLLED for (Point &point : x) point = unreduced(point);
@@ -153,7 +157,7 @@ template <int SIGN> INLINE void inner_stages_up() {
     typedef Butterfly<LAST - decltype(from_last)::value> Inner;
     if (from_last == 1) cell_barrier();
     else __syncthreads();
-    share_looping<Inner::COUNT>([&](Inner butterfly) {
+    share<Inner::COUNT>([&](Inner butterfly, int) {
       Point x[Inner::R];
       butterfly.read(x);
       butterfly.twiddles().template up<SIGN>(x);
@@ -161,21 +165,4 @@ template <int SIGN> INLINE void inner_stages_up() {
       butterfly.write(x);
     });
   });
-}
-
-// Moves a tile between global memory and the first stage; locate(butterfly, i) is the place of a butterfly's point i.
-// With EARLY_COPY a thread starts to copy the next tile into its slots as soon as it has read this one out of them.
-template <class Locate> INLINE void start_copies(const Streamed &stream, const Outer &butterfly, const Locate &locate) {
-  UNROLLED for (int i = 0; i < Outer::R; i++)
-    butterfly.slot(i).each_plane(locate(butterfly, i), [&](auto *to, auto *from) { stream.start_copy(to, from); });
-}
-
-template <bool COPIED, class Locate>
-INLINE void take_in(const Streamed &stream, const Outer &butterfly, const Locate &locate, Point (&x)[Outer::R]) {
-  if constexpr (COPIED) {
-    finish_copies();
-    butterfly.read(x);
-  } else {
-    UNROLLED for (int i = 0; i < Outer::R; i++) x[i] = locate(butterfly, i).read(stream);
-  }
 }

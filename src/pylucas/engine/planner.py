@@ -1,0 +1,65 @@
+"""Finds the plans for a length that fit a card, best first."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+
+from pylucas.device.gpu import Hardware
+from pylucas.engine import cost
+from pylucas.engine.arithmetic import Arithmetic
+from pylucas.engine.plan import Pass, Plan
+from pylucas.engine.shapes import DOUBLE_RADICES, pass_shapes
+
+_FIELD_LAYERS = (2, 4, 8, 16, 32)
+_SHAPES_FOR_A_LENGTH = 2
+_MOST_LOPSIDED = 8
+
+
+@cache
+def ranked_plans(hardware: Hardware, arithmetic: Arithmetic, length: int) -> list[tuple[float, Plan]]:
+    """Return each plan with its estimated microseconds. There is a third pass only where two do not fit."""
+    plans = list(_plans(hardware, arithmetic, length, (1,)))
+    plans = plans or list(_plans(hardware, arithmetic, length, _FIELD_LAYERS if arithmetic.exact else DOUBLE_RADICES))
+    timed = [(cost.estimate(hardware, arithmetic.exact, arithmetic.point_bytes, plan), plan) for plan in plans]
+    timed.sort(key=lambda entry: entry[0])
+    return [(time, with_cache_use(hardware, arithmetic, plan)) for time, plan in timed[:20]]
+
+
+def with_cache_use(hardware: Hardware, arithmetic: Arithmetic, plan: Plan, share: float = 1) -> Plan:
+    """An array that fits half of L2 is all kept. Of a larger one a third of L2 is kept, and a seventh prefetched."""
+    size, l2_bytes = plan.points * arithmetic.point_bytes, hardware.l2_bytes
+    kept = 64 if size <= l2_bytes // 2 else min(64, round(64 * share * l2_bytes / 3 / size))
+    return replace(plan, kept=kept, lookahead=l2_bytes // 7 if size > 0.8 * l2_bytes else 0)
+
+
+def _plans(hardware: Hardware, arithmetic: Arithmetic, length: int, layer_choices: tuple[int, ...]) -> Iterator[Plan]:
+    for lanes in (2, 4):
+        for height in pass_shapes(hardware, arithmetic.exact, arithmetic.point_bytes, lanes):
+            for layers in layer_choices:
+                width, remainder = divmod(length, 2 * height * layers)
+                # Row -k is the conjugate's partner only if conjugation inverts the roots of the columns' transform.
+                if remainder or not arithmetic.is_unitary(height):
+                    continue
+                if max(height, width) <= _MOST_LOPSIDED * min(height, width):
+                    yield from (
+                        Plan(columns, rows, layers)
+                        for columns in _best_shapes(hardware, arithmetic, height, lanes)
+                        for rows in _best_shapes(hardware, arithmetic, width, 2)
+                        if width // rows.radices[0] % lanes == 0
+                    )
+
+
+@cache
+def _best_shapes(hardware: Hardware, arithmetic: Arithmetic, length: int, lanes: int) -> list[Pass]:
+    """Return the best shapes for a busy card, and the best for an idle one."""
+    exact = arithmetic.exact
+    rates = cost.FIELD_RATES if exact else cost.DOUBLE_RATES
+
+    def times(shape: Pass) -> tuple[float, float]:
+        use, latency = cost.tile_time(shape, exact, rates, 1)
+        return use**rates.norm + (latency / shape.blocks) ** rates.norm, latency
+
+    shapes = pass_shapes(hardware, exact, arithmetic.point_bytes, lanes).get(length, [])
+    busy = sorted(shapes, key=times)[:_SHAPES_FOR_A_LENGTH]
+    idle = sorted(shapes, key=lambda shape: times(shape)[1])[:1]
+    return list(dict.fromkeys(busy + idle))
