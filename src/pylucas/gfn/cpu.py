@@ -1,19 +1,18 @@
-"""The search on the CPU, for machines with no card: the fraction filter in NumPy's integers modulo 2^64."""
+"""The search on the CPU, for machines with no card: the fraction filter as a product of NumPy matrices."""
 
 import math
 from itertools import accumulate, count, repeat
 
 import gmpy2
 import numpy as np
-from numpy.typing import NDArray
 
 from pylucas.gfn.candidates import MAX_BASE, Span, sieving_primes
 from pylucas.gfn.search import Findings
 
 HALF_BOUND = MAX_BASE // 2
-LIMB_BITS = 40
-SIEVE_LIMIT = 256
-BLOCK_ROOTS = 2**15
+LIMB_BITS = 27
+SIEVE_LIMIT = 2048
+BLOCK_ROOTS = 2**14
 """So many sums stay in the cache."""
 
 
@@ -57,7 +56,7 @@ def _bases(p: int, root: int, n: int) -> list[int] | None:
 
     One of each pair of roots, halved, is a row g^(2i+1) / 2 times a column w^j. The first row is a planted hit.
     """
-    column_count = 2 ** (n // 2 - 1)
+    column_count = 2 ** ((n - 1) // 2)
     w = pow(root, 2**n // column_count, p)
     *columns, last_column = _progression(1, w, column_count, p)
     *rows, last_row = _progression(root * (p + 1) // 2 % p, root * root % p, 2 ** (n - 1) // column_count, p)
@@ -76,21 +75,15 @@ def _progression(first: int, ratio: int, steps: int, p: int) -> list[int]:
 def _suspects(p: int, rows: list[int], columns: list[int]) -> list[tuple[int, int]]:
     """Return each (i, j) for which rows[i] columns[j] / p may be within HALF_BOUND / p of an integer.
 
-    Each fraction is short by less than one unit, so a sum by less than the sum of its two limbs.
+    The sums stay below 2^29, so all the roundings of fractions, products and additions cost less than 2^-22.
     """
-    low, high = _words([a % 2**LIMB_BITS for a in rows]), _words([a >> LIMB_BITS for a in rows])
-    expansions = [(column << 64 + LIMB_BITS) // p for column in columns]
-    for_low, for_high = _words([f >> LIMB_BITS for f in expansions]), _words([f % 2**64 for f in expansions])
-    slack = (HALF_BOUND << 64) // p + 2 ** (LIMB_BITS + 1)
+    shifts, mask = range(0, 3 * LIMB_BITS, LIMB_BITS), 2**LIMB_BITS - 1
+    limbs = np.array([[a >> shift & mask for a in rows] for shift in shifts], np.int64).T.astype(np.float64)
+    fractions = np.array([[(column << shift) % p / p for column in columns] for shift in shifts])
     suspects, height = [], math.ceil(BLOCK_ROOTS / len(columns))
     for top in range(0, len(rows), height):
-        sums = low[top : top + height, None] * for_low
-        sums += high[top : top + height, None] * for_high
-        sums += np.uint64(slack)
-        passers = np.flatnonzero(sums <= np.uint64(2 * slack)) + top * len(columns)
+        sums = limbs[top : top + height] @ fractions
+        sums -= np.rint(sums)
+        passers = np.flatnonzero(np.abs(sums, out=sums) <= HALF_BOUND / p + 2**-22) + top * len(columns)
         suspects += [divmod(index, len(columns)) for index in passers.tolist()]
     return suspects
-
-
-def _words(values: list[int]) -> NDArray[np.uint64]:
-    return np.array(values, np.uint64)

@@ -38,23 +38,22 @@ class Ending:
 
 
 def read_ending(path: Path, span: Span) -> Ending:
-    with path.open("rb") as file:
-        start = file.seek(max(path.stat().st_size - _TAIL_BYTES, 0))
-        tail = file.read()
-    if start == 0 and header(span.n).encode()[:-1].startswith(tail.rstrip(b"\0")):
-        return Ending(0, False, 0 if tail else None, 0, True)
+    size = path.stat().st_size
+    start, text = _read_tail(path, size)
+    heading = header(span.n).encode()
+    if heading.rstrip().startswith(text):
+        return Ending(0, False, 0 if size else None, 0, True)
     pattern = _line_pattern(span.n)
-    whole = [p for match in pattern.finditer(tail) if _is_factor(span, p := int(match[1]), int(match[2]))]
+    whole = [p for match in pattern.finditer(text) if _is_factor(span, p := int(match[1]), int(match[2]))]
     last_p, is_sorted = whole[-1] if whole else 0, whole == sorted(whole)
 
-    text = tail.rstrip(b"\0")  # a power cut can leave zeros in place of what was appended
     before, newline, last_line = text.rstrip().rpartition(b"\n")
     if _DIGITS_AND_SIGNS.fullmatch(last_line) and not pattern.match(last_line):
         digits = re.split(rb"\D", last_line)[0][:30].ljust(len(str(span.low)), b"0")
         torn_p = max(int(digits), last_p) if is_sorted else min(int(digits), last_p)
         return Ending(start + len(before + newline), False, torn_p, last_p, is_sorted)
-    lacks_newline = not text.endswith(b"\n")
-    torn = text != tail or (lacks_newline and pattern.match(last_line))
+    lacks_newline = not text.endswith(b"\n") or text == heading[:-1]
+    torn = start + len(text) < size or (lacks_newline and pattern.match(last_line))
     return Ending(start + len(text), lacks_newline, last_p if torn else None, last_p, is_sorted)
 
 
@@ -64,6 +63,17 @@ def read_factors(path: Path, n: int, low: int) -> set[Factor]:
     with path.open("rb") as file:
         matches = filter(None, map(pattern.match, file))
         return {(p, int(match[2])) for match in matches if (p := int(match[1])) >= low}
+
+
+def _read_tail(path: Path, end: int) -> tuple[int, bytes]:
+    """Return the last lines and their position, without the zeros that a power cut can leave in place of an append."""
+    with path.open("rb") as file:
+        while True:
+            start = file.seek(max(end - _TAIL_BYTES, 0))
+            text = file.read(end - start).rstrip(b"\0")
+            if start == 0 or start + len(text) == end:
+                return start, text
+            end = start + len(text)
 
 
 def _line_pattern(n: int) -> re.Pattern[bytes]:

@@ -1,7 +1,7 @@
 """Chooses the method that is fastest on a card, by racing them."""
 
-import time
 from collections.abc import Callable
+from time import perf_counter
 
 from pylucas.device.gpu import Gpu
 from pylucas.errors import RunError, UsageError
@@ -64,7 +64,7 @@ class CardSearcher:
     def _time(self, method: Method, course: Span) -> tuple[float, Findings]:
         """Run twice, as the first run also compiles and loads the kernels, and wakes the card's clock."""
         for _ in range(2):
-            started = time.monotonic()
+            started = perf_counter()
             self._search.start(course, method)
             findings = self._search.finish()
-        return time.monotonic() - started, findings
+        return perf_counter() - started, findings

@@ -30,6 +30,8 @@ class Ledger:
         self._k_start, self._k_end = start * PETA >> (n + 1), end * PETA >> (n + 1)
         self._in_file: set[Factor] = set()
         self._unsaved: list[Factor] = []
+        self._in_doubt = False
+        """After a failed append, only a restart can tell which of its lines are in the file."""
 
     @contextmanager
     def opened(self, warn: Callable[[str], None]) -> Iterator[None]:
@@ -42,6 +44,7 @@ class Ledger:
             except BlockingIOError:
                 raise RunError(f"Another process is already sieving this range into {self.factor_path}.") from None
             with _naming(self.factor_path):
+                os.fsync(lock.fileno())  # a killed run's last lines, which we will not write again
                 self._resume(warn)
             yield
 
@@ -51,10 +54,13 @@ class Ledger:
 
     def save(self) -> None:
         """Append the new factors, and only then move the checkpoint."""
+        if self._in_doubt:
+            return
         if self._unsaved:
+            self._in_doubt = True
             with _naming(self.factor_path):
                 atomic.append(self.factor_path, factor_lines(self.range.n, self._unsaved).encode())
-            self._unsaved = []
+            self._in_doubt, self._unsaved = False, []
         next_k = self.remaining.first if self.remaining else self._k_end + 1
         with _naming(self.checkpoint_path):
             atomic.write_atomically(self.checkpoint_path, str(next_k).encode())

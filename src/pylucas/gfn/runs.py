@@ -80,7 +80,7 @@ def run_range(session: Session, ledger: Ledger) -> None:
 
 
 def _record(session: Session, ledger: Ledger, progress: Progress) -> None:
-    """Save and report after the first batch, and then every few seconds."""
+    """Save after the first batch, which is too short to tell the speed, and then save and report every few seconds."""
     due = 0.0
     shown: list[Factor] = []
     for batch in session.batches(ledger.remaining):
@@ -90,7 +90,11 @@ def _record(session: Session, ledger: Ledger, progress: Progress) -> None:
         if time.monotonic() >= due or not ledger.remaining:
             ledger.save()
             session.screen.factors(factor_lines(ledger.range.n, shown))
-            session.screen.status(progress.status(), progress.share)
+            status = progress.status()
+            if due or not ledger.remaining:
+                session.screen.status(status, progress.share)
+            elif session.screen.has_bar:
+                session.screen.status("", progress.share)
             due, shown = time.monotonic() + REPORT_SECONDS, []
 
 
@@ -123,7 +127,7 @@ def run_bench(session: Session, n: int) -> None:
         started = time.monotonic()
         last = _run_for(batches, BENCH_SECONDS)
         rate = (last.span.high - warm.span.high) / PETA * 86400 / (time.monotonic() - started)
-        session.screen.line(f"n={n} {span.core} bit core at {start // PETA}P: {rate:.1f} P/day ({methods[span.core]})")
+        session.screen.line(f"n={n} {span.core} bit core at {start // PETA}P: {rate:.2f} P/day ({methods[span.core]})")
         if reason := session.stop_reason():
             session.screen.line(reason)
             return
