@@ -96,10 +96,10 @@ def endless_tuning():
 
 
 def small_cards():
-    """Device 0 has no room above M5000, device 6 none at all, and device 7 lacks a library."""
+    """No device has room above 4K, device 0 none above M5000, and device 6 none at all. Device 7 lacks CuPy."""
 
     def refuse(request, _listener):
-        if request.device == "6" or (request.device == "0" and request.exponent > 5000):
+        if request.device == "6" or request.length > 4096 or (request.device == "0" and request.exponent > 5000):
             raise DoesNotFitError(f"M{request.exponent} does not fit in the memory of the card.")
         if request.device == "7":
             raise UsageError("CuPy is not installed.")

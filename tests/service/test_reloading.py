@@ -91,10 +91,12 @@ def test_a_move_that_cannot_work_keeps_the_test_going(folder, start, slow):
     for keys, cause in failures:
         write_ini(folder, **keys)
         service.wait_for(f"Warning: .*{cause}.* Carrying on with Engine=cpu")
+    write_ini(folder, DeviceNumber=1, FFTLength="5K")
+    service.wait_for("Warning: .*fit.* Using the FFT length 1K instead")
     slow.unlink()
     service.finish()
     assert results(folder) == [(9697, lucas_res64(9697), None)]
-    assert len(service.warnings) == len(failures)
+    assert len(service.warnings) == len(failures) + 1
 
 
 def test_a_reload_is_heard_while_an_engine_gets_ready(folder, start):

@@ -41,7 +41,12 @@ def serve(options: Options) -> None:
     """Return when the work is done or a signal has stopped it; otherwise raise UsageError or RunError."""
     sys.setswitchinterval(_THREAD_TURN_SECONDS)
     bell, notifier = Bell(), Notifier()
-    with Signals(bell) as signals, Console() as console, Keys() as keys, ExitStack() as stack:
+    with (
+        Signals(bell) as signals,
+        Console(lambda: signals.stop is not None) as console,
+        Keys() as keys,
+        ExitStack() as stack,
+    ):
         notices = Notices(console.info, console.warning)
         folder = stack.enter_context(closing(Folder(notices)))
         context = Context(options, folder, notices, Troubles(notices, folder.check_present), bell)

@@ -121,9 +121,7 @@ class Scribe(Worker):
 
     def _write(self, job: Job, checkpoint: _Checkpoint) -> None:
         folder, settings, state = self._context.folder.path, self._settings.current, checkpoint.state
-        with_copy = partial(job.store.save, state, folder / settings.save_folder)
-        if not (checkpoint.is_copied and self._context.troubles.attempt("keep copies of checkpoints", with_copy)):
-            job.store.save(state)
+        job.store.save(state, folder / settings.save_folder if checkpoint.is_copied else None)
         job.checkpoint_time = time.time()
         if settings.layout == "prpll":
             current, history = state.current, state.history

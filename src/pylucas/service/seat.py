@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from pylucas.device import cards
 from pylucas.engine.choose import open_engine, uses_gpu
+from pylucas.engine.lengths import format_length
 from pylucas.engine.protocol import DoesNotFitError, Engine
 from pylucas.engine.request import EngineRequest, Listener
 from pylucas.errors import RunError, UsageError
@@ -81,7 +82,14 @@ class Seat:
     def _open(self, request: EngineRequest, pulse: Callable[[], None]) -> Engine:
         place = self.place
         request = replace(request, engine=place.engine, device=place.device)
-        engine = open_engine(request, Listener(self._context.notices.info, pulse))
+        listener = Listener(self._context.notices.info, pulse)
+        try:
+            engine = open_engine(request, listener)
+        except UsageError as error:
+            if not request.length:
+                raise
+            engine = open_engine(replace(request, length=0), listener)
+            self._context.notices.warn(f"{error} Using the FFT length {format_length(engine.length)} instead.")
         self.proven = place
         return engine
 

@@ -17,6 +17,14 @@ from pylucas.service.reloading import LiveSettings
 from pylucas.service.scribe import Scribe
 from pylucas.service.worker import Worker
 
+_POLL_SECONDS = 1
+_SLOWEST_POLL_SECONDS = 5
+_POLL_CPU_SHARE = 0.004
+
+
+class TakenError(RunError):
+    """Another instance has claimed the exponent."""
+
 
 @dataclass
 class Order:
@@ -44,6 +52,7 @@ class Supply(Worker):
         """By exponent. None stands for a result that an earlier process left incomplete."""
         self._errands: deque[Callable[[], None]] = deque()
         self._order: Order | None = Order()
+        self._cost = 0.0
         scribe.on_finished = lambda exponent: self._post(partial(self._release, exponent))
 
     def take(self) -> Job | None:
@@ -79,17 +88,22 @@ class Supply(Worker):
     def _step(self) -> float:
         while self._errands:
             self._errands.popleft()()
-        order = self._order
+        order, started = self._order, time.thread_time()
         self._context.troubles.attempt("renew the claims", self._context.folder.renew_claims)
         self._refresh()
-        if order is None or order.job:
-            return 1
+        if order is not None and order.job is None:
+            self._fill(order)
+        # A look that is costly twice running is not a passing change but a very long file.
+        last_cost, self._cost = self._cost, time.thread_time() - started
+        pause = min(last_cost, self._cost) / _POLL_CPU_SHARE
+        return min(max(pause, _POLL_SECONDS), _SLOWEST_POLL_SECONDS)
+
+    def _fill(self, order: Order) -> None:
         is_empty = self._search(order)
         order.is_drained = is_empty and not self._held
         order.is_unfilled = order.job is None
         if order.job or order.is_drained:
             self._context.loop_bell.ring()
-        return 1
 
     def _finish(self) -> None:
         if self._order and self._order.job:
@@ -107,7 +121,7 @@ class Supply(Worker):
         """Hold the exponent for the result that a dead process left, if there is one, or else for a new job."""
         folder = self._context.folder
         if not folder.claim(exponent):
-            return None
+            raise TakenError(f"Another instance is already testing M{exponent} in {folder.path}.")
         with ExitStack() as undo:
             undo.callback(folder.release, exponent)
             finish = Finish.find(folder.path, exponent)
@@ -144,11 +158,8 @@ class SingleExponent(Supply):
         return self._is_served
 
     def _serve(self, order: Order) -> None:
-        exponent = self._assignment.exponent
-        match self._claim(exponent, partial(self._open, self._assignment)):
+        match self._claim(self._assignment.exponent, partial(self._open, self._assignment)):
             case Job() as job:
                 self._is_served, order.job = True, job
             case Finish() as finish:
                 self._is_served = finish.assignment.is_same_work(self._assignment)
-            case None:
-                raise RunError(f"Another instance is already testing M{exponent} in {self._context.folder.path}.")

@@ -2,6 +2,8 @@
 
 import errno
 import time
+from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,7 +16,7 @@ from pylucas.service.context import Context
 from pylucas.service.job import Job, iterations_of
 from pylucas.service.reloading import LiveSettings
 from pylucas.service.scribe import Scribe
-from pylucas.service.supply import Order, Supply
+from pylucas.service.supply import Order, Supply, TakenError
 from pylucas.service.troubles import explain
 from pylucas.service.watching import Watcher
 
@@ -42,6 +44,8 @@ class WorkQueue(Supply):
         self._watcher = Watcher(self.bell.ring)
         self._assignments: tuple[Assignment, ...] = ()
         self._refusals: dict[Assignment, _Refusal] = {}
+        self._taken: deque[int] = deque(maxlen=1000)
+        """Exponents that have been named as other instances'."""
         self._is_readable = self._is_settling = self._is_missing = False
         self._follow(settings.current.work_path)
         settings.listeners.append(partial(self._post, self._forgive))
@@ -111,7 +115,8 @@ class WorkQueue(Supply):
     def _recover(self) -> None:
         for exponent in unfinished(self._context.folder.path):
             if exponent not in self._held and len(self._held) < _MOST_HELD:
-                self._claim(exponent, lambda: None)
+                with suppress(TakenError):
+                    self._claim(exponent, lambda: None)
 
     def _search(self, order: Order) -> bool:
         if not self._is_readable or len(self._held) >= _MOST_HELD:
@@ -133,6 +138,10 @@ class WorkQueue(Supply):
     def _start(self, line: Assignment, order: Order) -> None:
         try:
             claimed = self._claim(line.exponent, partial(self._open_if_listed, line))
+        except TakenError:
+            if line.exponent not in self._taken:
+                self._taken.append(line.exponent)
+                self._context.notices.info(f"Another instance has M{line.exponent}, so its line is passed over.")
         except UsageError as reason:
             self._refuse(line, reason, _RELOAD_RETRY_SECONDS)
         else:

@@ -1,0 +1,227 @@
+"""What goes wrong around a test: the card, the disk, others' locks, other instances, and edits to its line."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from pylucas.files import cudalucas_format
+from tests.service.plants import plant
+from tests.service.process import append, lucas_res64, prp_res64, results, wait_until, write_ini
+
+KEY = "0123456789ABCDEF" * 2
+KINDS = pytest.mark.parametrize(("line", "judge"), [("Test=4441", lucas_res64), ("PRP=1,2,4441,-1", prp_res64)])
+
+
+def switch(folder, name, text=""):
+    (folder.parent / "switch.new").write_text(text)
+    return (folder.parent / "switch.new").replace(folder.parent / name)
+
+
+def exponents(folder):
+    return [exponent for exponent, *_ in results(folder)]
+
+
+def test_a_cuda_error_ends_with_status_1_and_the_last_good_checkpoint(folder, start):
+    switch(folder, "slow")
+    service = start(4441, "-c", 20, prelude=plant("slow()", "cuda_error()"))
+    wait_until((folder / "c4441").exists)
+    switch(folder, "broken")
+    assert "illegal memory access" in service.finish(status=1)
+    assert cudalucas_format.read(folder / "c4441", 4441).current.iteration % 20 == 0
+    start(4441).finish()
+    assert results(folder) == [(4441, lucas_res64(4441), None)]
+
+
+def test_round_off_that_repeats_takes_a_longer_length_for_good(folder, start):
+    switch(folder, "noisy")
+    first = start(19937, "--stop-at", 100, prelude=plant("bad_roundoff(2048)"))
+    assert f"0x{lucas_res64(19937, 100):016x}, 2K" in first.finish()
+    assert "with fft length 2K" in start(19937, "--stop-at", 200).finish()
+
+
+def test_a_stretch_that_keeps_failing_blames_the_hardware(folder, start):
+    (folder / "worktodo.txt").write_text("Test=19937\n")
+    start("--stop-at", 100).finish()
+    switch(folder, "noisy")
+    assert "hardware is suspect" in start(prelude=plant("bad_roundoff(10**9)")).finish(status=1)
+    assert cudalucas_format.read(folder / "c19937", 19937).current.iteration == 100
+    assert (folder / "worktodo.txt").read_text() == "Test=19937\n"
+
+
+@pytest.mark.parametrize("verdicts", [[], [False]], ids=["passing", "failing"])
+def test_the_next_tests_run_during_a_final_check_and_results_keep_their_order(folder, start, verdicts):
+    (folder / "worktodo.txt").write_text("Test=1009\nTest=1013\nTest=44497\n")
+    service = start(prelude=plant(f"slow_final_check(1009, {verdicts})", "slow()"))
+    service.wait_for("Starting M44497")
+    switch(folder, "slow")
+    assert results(folder) == []
+    switch(folder, "checked")
+    wait_until(lambda: len(results(folder)) == 2)
+    assert results(folder) == [(p, lucas_res64(p), None) for p in (1009, 1013)]
+    assert len(service.warnings) == len(verdicts)
+    service.stop()
+
+
+def test_a_kill_during_a_final_check_repeats_no_iteration(folder, start):
+    (folder / "worktodo.txt").write_text("Test=1009\nTest=1013\n")
+    service = start(prelude=plant("slow_final_check(1009)"))
+    wait_until(lambda: (folder / "c1009").exists() and (folder / "c1013").exists())
+    service.kill()
+    assert "Starting" not in start("--exit-when-idle").finish()
+    assert results(folder) == [(p, lucas_res64(p), None) for p in (1009, 1013)]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_the_jacobi_process_never_outlives_the_service(folder, start, number):
+    def is_gone(pid):
+        try:
+            return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
+        except (FileNotFoundError, ProcessLookupError):
+            return True
+
+    write_ini(folder, JacobiMinutes=0.0001)
+    service = start(756839)
+    child = wait_until(service.children)[0]
+    os.kill(child, signal.SIGSTOP)
+    service.stop(number, status=0 if number == signal.SIGTERM else -number)
+    wait_until(lambda: is_gone(child))
+
+
+@KINDS
+@pytest.mark.parametrize("fault", ["ENOSPC", "EROFS", "EIO"])
+def test_a_failing_disk_warns_once_and_loses_nothing(folder, start, fault, line, judge):
+    (folder / "worktodo.txt").write_text(f"{line}\nTest=1009\n")
+    slow = switch(folder, "slow")
+    service = start("--exit-when-idle", "-c", 100, "-x", 4400, prelude=plant("slow(0.01)", "disk_fault()"))
+    service.wait_for("Starting M4441")
+    faulty = switch(folder, "fault", fault)
+    slow.unlink()
+    service.wait_for("Iteration 4400 ")
+    wait_until(lambda: service.warnings)
+    assert results(folder) == []
+    faulty.unlink()
+    service.finish()
+    assert results(folder) == [(4441, judge(4441), None), (1009, lucas_res64(1009), None)]
+    assert (folder / "worktodo.txt").read_text() == ""
+    assert sum("keeps trying" in warning for warning in service.warnings) == 1, service.output
+
+
+def test_a_disk_that_hangs_does_not_stop_the_test(folder, start):
+    slow = switch(folder, "slow")
+    service = start(4441, "-c", 100, prelude=plant("slow(0.01)", "disk_fault()"))
+    service.wait_for("Starting")
+    hung = switch(folder, "fault", "hang")
+    slow.unlink()
+    service.wait_for(r"M\( 4441 \)C")
+    hung.unlink()
+    service.finish()
+    assert results(folder) == [(4441, lucas_res64(4441), None)]
+    assert not list(folder.glob("[ct]4441*"))
+
+
+def test_a_stop_that_cannot_save_says_so(folder, start):
+    switch(folder, "slow")
+    service = start(44497, "-x", 10, prelude=plant("slow()", "disk_fault()"))
+    service.wait_for("Iteration")
+    switch(folder, "fault", "ENOSPC")
+    assert "Stopped before the disk took the checkpoint of M44497" in service.stop(status=1)
+
+
+def test_a_save_folder_that_cannot_be_made_costs_only_the_copies(folder, start):
+    service = start(1279, "-c", 500, "-s", "worktodo.txt/copies")
+    service.finish()
+    assert (results(folder), len(service.warnings)) == ([(1279, 0, None)], 1)
+    assert (folder / "c1279").exists()
+
+
+@KINDS
+@pytest.mark.parametrize("leaves_mount_point", [False, True])
+def test_a_folder_that_vanishes_and_returns(folder, start, line, judge, leaves_mount_point):
+    """It returns as a copy, so that the service's current directory and open files are stale, as after a remount."""
+    (folder / "worktodo.txt").write_text(f"{line}\nTest=1009\n")
+    slow = switch(folder, "slow")
+    service = start("-c", 10, "-x", 4400, prelude=plant("slow(0.01)"))
+    wait_until(lambda: list(folder.glob("[cM]4441*")))
+    away = folder.rename(folder.parent / "away")
+    if leaves_mount_point:
+        folder.mkdir()
+    service.wait_for("Warning: .*has vanished")
+    slow.unlink()
+    wait_until(lambda: "Iteration 4400 " in service.output)
+    assert not list(folder.glob("*"))
+    shutil.copytree(away, folder.parent / "back").replace(folder)
+    shutil.rmtree(away)
+    service.wait_for("No work is left")
+    assert results(folder) == [(4441, judge(4441), None), (1009, lucas_res64(1009), None)]
+    assert "already running" in start().finish(status=2)
+    assert sum("has vanished" in warning for warning in service.warnings) == 1
+
+
+@pytest.mark.parametrize("name", ["worktodo.txt.lck", "results.txt.lck"])
+def test_another_s_lock_stops_neither_the_tests_nor_a_signal(folder, start, name):
+    (folder / "worktodo.txt").write_text("Test=1009\nPRP=1,2,1013,-1\nTest=1019\n")
+    (folder / name).touch()
+    service = start(prelude="from pylucas.service import troubles; troubles.LINGERING_SECONDS = 0.5")
+    service.wait_for(r"M\( 1019 \)C")
+    wait_until(lambda: service.warnings)
+    service.stop()
+    assert [name in warning for warning in service.warnings] == [True]
+    (folder / name).unlink()
+    assert "Starting" not in start("--exit-when-idle").finish()
+    assert exponents(folder) == [1009, 1013, 1019]
+    assert (folder / "worktodo.txt").read_text() == ""
+
+
+@pytest.mark.parametrize(
+    ("edited", "key", "after"),
+    [
+        (f"Test=1009\n# moved\nTest={KEY},4441,70,1\n", KEY, [1009]),
+        ("# moved\n", None, []),
+    ],
+    ids=["moved and given a key", "deleted"],
+)
+def test_a_line_that_is_edited_in_mid_test_still_gets_its_result(folder, start, edited, key, after):
+    (folder / "worktodo.txt").write_text("Test=4441\nTest=1013\n")
+    slow = switch(folder, "slow")
+    service = start("--exit-when-idle", prelude=plant("slow(0.01)"))
+    service.wait_for("Starting M4441")
+    (folder / "worktodo.txt").write_text(edited)
+    slow.unlink()
+    service.finish()
+    assert results(folder) == [(4441, lucas_res64(4441), key), *((p, lucas_res64(p), None) for p in after)]
+    assert (folder / "worktodo.txt").read_text() == "# moved\n"
+
+
+def test_instances_take_different_lines_and_inherit_a_dead_one_s(folder, start):
+    (folder / "worktodo.txt").write_text("Test=4441\nTest=1009\n")
+    switch(folder, "slow")
+    first = start("-c", 10, prelude=plant("slow(0.05)"))
+    wait_until((folder / "c4441").exists)
+    assert "already running on cpu 0" in start().finish(status=2)
+    assert "already testing M4441" in start(4441, "-d", 2).finish(status=1)
+    second = start("-d", 1)
+    second.wait_for(r"^\[cpu 1\] No work is left")
+    assert exponents(folder) == [1009]
+    assert second.output.count("Another instance has M4441") == 1
+    first.kill()
+    second.wait_for("Continuing M4441")
+    second.wait_for("No work is left")
+    assert results(folder)[1:] == [(4441, lucas_res64(4441), None)]
+
+
+def test_a_folder_that_cannot_be_written_is_refused(folder, start):
+    service = start(prelude="import os; os.access = lambda path, mode: False")  # root may write anywhere
+    assert service.finish(status=2).splitlines() == [service.wait_for(f".*Cannot write in {folder}.*")[0]]
+
+
+def test_output_that_nobody_reads_does_not_stop_the_test(folder):
+    append(folder / "worktodo.txt", "Test=2213\n")
+    command = [sys.executable, "-m", "pylucas", "-x", "1", "--exit-when-idle"]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as process:
+        assert process.wait(90) == 0
+    assert results(folder) == [(2213, lucas_res64(2213), None)]

@@ -1,0 +1,110 @@
+"""Work files and settings as users save them, through the real process."""
+
+import re
+import shutil
+
+import pytest
+
+from tests.service.process import append, lucas_res64, results, wait_until
+from tests.support import REPOSITORY
+
+INPUTS = REPOSITORY / "tests" / "files" / "inputs"
+QUICK_SETTLING = "from pylucas.files import work_file; work_file.SETTLE_SECONDS = 0.5"
+RES64 = {9697: 0xA23DAD2328692889, 10007: 0x2CC5456D685892E3, 10009: 0xCEB469A7E70BB7F8}
+
+# The exponents in order, the lines that stay, and what each warning says.
+WORK_FILES = {
+    "crlf": ([9697, 9689, 10007], [2, 4], []),
+    "utf8-bom": ([9941, 10009], [2], []),
+    "no-final-newline": ([10007, 11213], [], []),
+    "spaces-and-case": ([9689, 9697, 10007, 10009], [4], []),
+    "prime95-sections": ([10009, 9941, 9697], [1, 4, 5, 7, 8], []),
+    "comments": ([9689, 10007, 10009], [1, 2, 3, 4], []),
+    "key-forms": ([9689, 9697, 10007, 10009, 9941], [], []),
+    "fft-field": ([19937, 21701, 23209, 10007, 10009], [], []),
+    "unsupported-types": ([9689, 9697, 10007], [2, 3, 5, 6], [f"line {n}: .*not supported" for n in (2, 3, 5, 6)]),
+    "composite-exponent": ([9689, 10007], [2, 3], ["line 2: .*73 x 137", "line 3: .*9690 is not prime"]),
+    "duplicate-line": ([9697, 9941, 10007], [], ["line 3: .*repeats line 1"]),
+    "half-typed": (
+        [9689, 10007],
+        [2, 3, 4, 6],
+        ["line 2: .*no exponent", "line 3: .*no exponent", "line 4: .*Tset", "line 6: .*no exponent"],
+    ),
+}
+
+# The results file, and what each warning says.
+INIS = {
+    "inline-comments": ("results-garage.txt", []),
+    "duplicate-keys": ("results.txt", ["lines 1 and 6.*Using ReportIterations=2000"]),
+    "output-string": ("results.txt", []),
+    "windows-notepad": ("results-laptop.txt", []),
+    "typos": ("results.txt", [f"line {n}: .*{'CheckpointIterations' * (n == 4)}.*Using" for n in range(2, 8)]),
+    "old-tuning": ("results.txt", []),
+}
+
+
+def assert_warnings(service, patterns):
+    assert len(service.warnings) == len(patterns), service.output
+    for warning, pattern in zip(service.warnings, patterns, strict=True):
+        assert re.search(pattern, warning), warning
+
+
+def test_every_input_has_its_test():
+    names = [f"worktodo-{name}.txt" for name in WORK_FILES] + [f"ini-{name}.ini" for name in INIS]
+    assert sorted(names) == sorted(path.name for path in INPUTS.iterdir())
+
+
+@pytest.mark.parametrize("name", WORK_FILES)
+def test_work_file(folder, start, name):
+    exponents, staying, warnings = WORK_FILES[name]
+    source = INPUTS / f"worktodo-{name}.txt"
+    shutil.copy(source, folder / "worktodo.txt")
+    service = start("--exit-when-idle", prelude=QUICK_SETTLING)
+    assert service.finish().count("No work is left") == 1
+
+    keys = re.findall(r"([0-9A-F]{32}), *(?:4K,)?(\d+)", source.read_text().upper())
+    key_of = {int(exponent): key for key, exponent in keys}
+    assert results(folder) == [(p, RES64.get(p, 0), key_of.get(p)) for p in exponents]
+    assert b"\r" not in (folder / "results.txt").read_bytes()
+    lines = source.read_bytes().splitlines(keepends=True)
+    before = b"\xef\xbb\xbf" if name == "utf8-bom" else b""
+    after = b"# known prime, checks the card\n// mismatch in May, 2 runs, 8K\n" if name == "comments" else b""
+    assert (folder / "worktodo.txt").read_bytes() == before + b"".join(lines[n - 1] for n in staying) + after
+    assert_warnings(service, warnings)
+    if name == "fft-field":
+        assert re.findall(r"n = (\d+)K", (folder / "results.txt").read_text()) == ["4", "8", "4", "1", "1"]
+        assert re.search(r"1024K .*M10007.* 1K|1M .*M10007.* 1K", service.output)
+
+
+def test_a_corrected_line_is_tested_without_a_restart(folder, start):
+    (folder / "worktodo.txt").write_text("Tset=1009\n")
+    service = start()
+    service.wait_for("No work is left")
+    (folder / "worktodo.txt").write_text("Test=1009\n")
+    wait_until(lambda: results(folder) == [(1009, lucas_res64(1009), None)])
+
+
+@pytest.mark.parametrize("is_saved_later", [False, True], ids=["at the start", "while waiting"])
+@pytest.mark.parametrize("name", INIS)
+def test_ini(folder, start, name, is_saved_later):
+    results_file, warnings = INIS[name]
+    if not is_saved_later:
+        shutil.copy(INPUTS / f"ini-{name}.ini", folder / "CUDALucas.ini")
+    service = start("--engine", "cpu")
+    service.wait_for("No work is left")
+    if is_saved_later:
+        shutil.copy(INPUTS / f"ini-{name}.ini", folder / "CUDALucas.ini")
+        service.wait_for("Reloaded")
+    append(folder / "worktodo.txt", "Test=9689\n")
+    service.wait_for("No work is left")
+    output = service.stop()
+
+    assert results(folder, results_file) == [(9689, 0, None)]
+    assert_warnings(service, warnings)
+    assert re.findall(r"(\d+)(?: / 9689)?, 0x", output) == ["2000", "4000", "6000", "8000"]
+    if name == "output-string":
+        assert service.lines.count('card #0; "exponent", iteration, residue, % done') == 2
+        assert f'card#0;"M9689",iter=2000,0x{lucas_res64(9689, 2000):016x},20.6%done' in output.replace(" ", "")
+    if name == "old-tuning":
+        assert "DEVICE 0" in output
+        assert (folder / "keep" / f"s9689.5000.{lucas_res64(9689, 5000):016x}").exists()

@@ -1,0 +1,46 @@
+"""The service on a real GPU."""
+
+import re
+
+import pynvml
+import pytest
+
+from pylucas.device import cards
+from tests.service.process import append, lucas_res64, primes_from, results, wait_until, write_ini
+from tests.support import soak_count
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.soak
+def test_gpu_memory_stays_flat_over_tests_of_mixed_lengths(folder, start):
+    """Each round has the same lengths, so only a leak can make the last one end with more in use than the first."""
+    handle = pynvml.nvmlDeviceGetHandleByIndex(cards.find_card("0").number)
+    write_ini(folder, Engine="gpu")
+    service, lengths, used = start(), (4, 5, 6, 8), []
+    exponents = primes_from(16500, soak_count(12, 200))
+    for done in range(0, len(exponents), len(lengths)):
+        lines = (f"Test={exponent},{length}K\n" for exponent, length in zip(exponents[done:], lengths, strict=False))
+        append(folder / "worktodo.txt", "".join(lines))
+        wait_until(lambda done=done: len(results(folder)) == done + len(lengths))
+        used.append(pynvml.nvmlDeviceGetMemoryInfo(handle).used)
+    service.stop()
+    print(f"{len(exponents)} tests: {used[0] >> 20} MB in use after the first round, {used[-1] >> 20} after the last")
+    assert used[-1] - used[0] <= 2**21
+    assert [exponent for exponent, *_ in results(folder)] == exponents
+    assert results(folder)[-1][1] == lucas_res64(exponents[-1])
+    assert not service.warnings
+
+
+def test_a_reload_moves_a_test_between_engines(folder, start):
+    """Polite keeps the test from ending before it has been everywhere."""
+    engines = ["fused", "cufft", "cpu", "fused"]
+    write_ini(folder, Engine=engines[0], Polite=1, ReportIterations=100)
+    service = start(216091)
+    for engine, following in zip(engines, [*engines[1:], None], strict=True):
+        service.wait_for(f"Using the {engine} engine")
+        service.wait_for("^Iteration")
+        write_ini(folder, Engine=following or "gpu", Polite=int(bool(following)), ReportIterations=100)
+    assert len(re.findall("Starting", service.finish())) == 1
+    assert results(folder) == [(216091, 0, None)]
+    assert not service.warnings

@@ -1,0 +1,177 @@
+"""Long runs with kills and reloads. CI has short counts, and `make soak` the full ones."""
+
+import multiprocessing
+import os
+import random
+import signal
+import time
+from collections import Counter
+
+import pytest
+
+from tests.service.plants import plant
+from tests.service.process import (
+    append,
+    cpu_seconds,
+    lucas_res64,
+    primes_from,
+    prp_res64,
+    results,
+    run_silently,
+    wait_until,
+    write_ini,
+)
+from tests.support import soak_count
+
+pytestmark = pytest.mark.soak
+
+FOREIGN = "# a comment\nFactor=10039,60,61\n"
+
+
+@pytest.fixture(scope="module")
+def launch():
+    """Forks services from a process that has done the imports, so that kills fall in the work."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["pytest", "pylucas.cli", "pylucas.service.daemon"])
+    processes = []
+
+    def launch(folder, *arguments):
+        processes[:] = [process for process in processes if process.is_alive()]
+        processes.append(context.Process(target=run_silently, args=(folder, [*map(str, arguments)])))
+        processes[-1].start()
+        return processes[-1]
+
+    yield launch
+    for process in processes:
+        process.kill()
+
+
+def feed(folder, chance, exponents):
+    """Append Lucas-Lehmer and PRP lines, each with its own key, and return the results that they must give."""
+    expected = []
+    for exponent in exponents:
+        key = f"{chance.getrandbits(128):032X}"
+        is_prp = chance.random() < 0.3
+        append(folder / "worktodo.txt", f"PRP={key},1,2,{exponent},-1\n" if is_prp else f"Test={key},{exponent}\n")
+        expected.append((exponent, (prp_res64 if is_prp else lucas_res64)(exponent), key))
+    return expected
+
+
+def kill_soon(process, chance):
+    """The moment is drawn in the process's own CPU time, which a loaded machine does not stretch."""
+    moment = cpu_seconds(process.pid) + chance.uniform(0, 0.25)
+    deadline = time.monotonic() + 2  # it may be idle
+    while cpu_seconds(process.pid) < moment and time.monotonic() < deadline:
+        time.sleep(0.002)
+    process.kill()
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
+
+
+def drain(folder, launch):
+    process = launch(folder, "--exit-when-idle")
+    process.join()
+    assert process.exitcode == 0
+
+
+def assert_tidy(folder):
+    assert (folder / "worktodo.txt").read_text() == FOREIGN
+    lasting = {"CUDALucas.ini", "worktodo.txt", "results.txt", "log", "proof", ".pylucas-claims"}
+    names = {path.name for path in folder.iterdir() if not path.name.startswith(".pylucas-status-")}
+    assert names - lasting == set()
+    assert "Traceback" not in (folder / "log").read_text()
+
+
+def composite_exponents(count):
+    return [exponent for exponent in primes_from(1000, count + 3) if exponent not in (1279, 2203, 2281)][:count]
+
+
+def test_kills_at_random_moments_lose_and_double_nothing(folder, launch):
+    chance, kills, expected = random.Random(1), soak_count(25, 1000), []
+    write_ini(folder, CheckpointIterations=150, ProofPower=2)
+    (folder / "worktodo.txt").write_text(FOREIGN)
+    for _ in range(kills):
+        if len(expected) - len(results(folder)) < 4:
+            expected += feed(folder, chance, chance.choices(composite_exponents(30), k=4))
+        kill_soon(launch(folder), chance)
+    drain(folder, launch)
+    assert Counter(results(folder)) == Counter(expected)
+    assert_tidy(folder)
+    log = (folder / "log").read_text()
+    assert "Continuing" in log
+    print(f"{kills} kills, {len(expected)} results, {log.count('Continuing')} resumed from a checkpoint, ", end="")
+    print(f"{log.count('Completing')} in mid-finish, in order: {results(folder) == expected}")
+
+
+def test_four_instances_that_are_killed_at_random_share_one_queue(folder, launch):
+    chance, kills = random.Random(2), 0
+    write_ini(folder, CheckpointIterations=300, ProofPower=2)
+    (folder / "worktodo.txt").write_text(FOREIGN)
+    expected = feed(folder, chance, composite_exponents(soak_count(20, 200)))
+    instances = [launch(folder, "-d", device) for device in range(4)]
+    while len(results(folder)) < len(expected) - 2:
+        device, kills = chance.randrange(4), kills + 1
+        kill_soon(instances[device], chance)
+        instances[device] = launch(folder, "-d", device)
+    for instance in instances:
+        instance.kill()
+        instance.join()
+    drain(folder, launch)
+    assert Counter(results(folder)) == Counter(expected)
+    assert_tidy(folder)
+    print(f"{len(expected)} results, {kills} kills")
+
+
+def assert_flat(service, work, count, what):
+    """Compare the process after a fifth of the work with the process after all of it."""
+
+    def usage():
+        files = len(os.listdir(f"/proc/{service.pid}/fd"))  # noqa: PTH208
+        return service.proc_status("Threads"), files
+
+    work(count // 5)
+    time.sleep(0.3)
+    threads, files = max(usage() for _ in range(5))
+    kilobytes = service.proc_status("VmRSS")
+    work(count - count // 5)
+    wait_until(lambda: usage()[0] <= threads and usage()[1] <= files, "threads and files to come back down")
+    now = service.proc_status("VmRSS")
+    print(f"{count} {what}: threads and files {threads, files} -> {usage()}, memory {kilobytes} -> {now} KB")
+    assert now - kilobytes < 4000
+
+
+def test_reloads_leave_memory_threads_and_files_flat(folder, start):
+    (folder / "sub").mkdir()
+    for name in ("worktodo.txt", "sub/worktodo.txt"):
+        (folder / name).write_text("Test=86243\n")
+    (folder.parent / "slow").touch()
+    service = start("-polite", 1, prelude=plant("slow(0.02)"))
+    service.wait_for("Starting")
+    numbers = iter(range(10**6, 10**7))
+
+    def reload(count):
+        for _, number in zip(range(count), numbers, strict=False):
+            moves = {"FFTLength": f"{(5, 6)[number // 10 % 2]}K", "DeviceNumber": number // 25 % 2}
+            work_file = ("worktodo.txt", "sub/worktodo.txt")[number // 20 % 2]
+            write_ini(folder, ReportIterations=number, WorkFile=work_file, **moves)
+            service.send(signal.SIGHUP)
+            service.wait_for(f"Reloaded .* -> {number}")
+
+    assert_flat(service, reload, soak_count(200, 10_000), "reloads")
+    service.stop()
+    assert not service.warnings
+
+
+def test_short_tests_leave_memory_threads_and_files_flat(folder, start):
+    chance, expected = random.Random(3), []
+    service = start()
+
+    def run(count):
+        expected.extend(feed(folder, chance, chance.choices(composite_exponents(30), k=count)))
+        while (done := len(results(folder))) < len(expected):
+            wait_until(lambda: len(results(folder)) > done)
+        wait_until(lambda: not list(folder.glob(".pylucas-finishing*")))
+
+    assert_flat(service, run, soak_count(30, 1000), "tests")
+    service.stop()
+    assert Counter(results(folder)) == Counter(expected)
