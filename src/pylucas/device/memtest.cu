@@ -19,11 +19,11 @@ __device__ unsigned long long pattern_word(unsigned pattern, unsigned long long 
 extern "C" __global__ void check_and_invert(unsigned long long *words, unsigned count, unsigned long long first_place,
                                             unsigned pattern, unsigned long long pass, unsigned long long *wrong_words) {
   const unsigned long long inversion = pass & 1 ? ~0ull : 0;
+  const unsigned first = blockIdx.x * blockDim.x + threadIdx.x, stride = gridDim.x * blockDim.x;
+  // Two loops, so that no store meets a word whose load is still under way.
   unsigned long long wrong = 0;
-  for (unsigned i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x) {
-    const unsigned long long next = pattern_word(pattern, first_place + i) ^ inversion;
-    if (pass) wrong += words[i] != ~next;
-    words[i] = next;
-  }
+  if (pass)
+    for (unsigned i = first; i < count; i += stride) wrong += words[i] != ~(pattern_word(pattern, first_place + i) ^ inversion);
   if (wrong) atomicAdd(wrong_words, wrong);
+  for (unsigned i = first; i < count; i += stride) words[i] = pattern_word(pattern, first_place + i) ^ inversion;
 }
