@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from pylucas.engine import choose
+from pylucas.engine.choose import neighbour_length
 from pylucas.engine.protocol import DoesNotFitError
 from pylucas.engine.request import EngineRequest
 from pylucas.primality.base import SuspectHardwareError
@@ -158,7 +158,7 @@ class Loop:
             if request == "reset_timer":
                 runner.pace.reset()
             else:
-                length = choose.neighbour_length(runner.engine, 1 if request == "longer" else -1)
+                length = neighbour_length(runner.engine, 1 if request == "longer" else -1)
                 runner.pressed_length = self._named_length(runner), length
                 return
 

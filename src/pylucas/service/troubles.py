@@ -71,7 +71,7 @@ class Troubles:
             if trouble is None or trouble.cause != cause:
                 trouble = self._open[purpose] = _Trouble(cause, now)
             trouble.retry_at = now + pause
-            if isinstance(error, BusyError) and now - trouble.since < LINGERING_SECONDS:
+            if now - trouble.since < _patience(error):
                 return
             if not trouble.is_reported and not self._is_reported(cause):
                 self._notices.warn(f"Cannot {purpose}: {explain(error)}. Nothing is lost: pylucas keeps trying.")
@@ -81,6 +81,13 @@ class Troubles:
         """What nobody retries any more, such as the start of a line that was deleted, does not count."""
         live = (trouble for trouble in self._open.values() if time.monotonic() < trouble.retry_at + _ABANDONED_SECONDS)
         return any(trouble.is_reported and trouble.cause == cause for trouble in live)
+
+
+def _patience(error: OSError) -> float:
+    """A file that is missing only once was taken by an editor, or by another instance as it tidied up."""
+    if isinstance(error, BusyError):
+        return LINGERING_SECONDS
+    return _QUICKEST_RETRY_SECONDS if isinstance(error, FileNotFoundError) else 0
 
 
 def explain(error: OSError) -> str:
