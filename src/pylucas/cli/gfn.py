@@ -33,7 +33,7 @@ Find the factors p of b^(2^N) + 1 for even b up to 2,000,000,000, as gfnsieve_oc
 
   N           15 to 24
   START END   the range of p, in whole P (10^15); the factors go to f<N>_<START>P_<END>P.txt
-  B5 to B13   the length of a batch, from 0.05 to 0.8 seconds (default: B7)
+  B5 to B13   the length of a batch, from 0.1 to 1.6 seconds (default: B7)
   D0, D1 ...  the card (default: D0)
   W0 to W2    accepted, and not needed: waiting never spins
 
@@ -56,7 +56,7 @@ def run(arguments: list[str]) -> int:
             return "Found exit flag file" if flag.is_raised() else None
 
         opener = _choose_processor(options, screen)
-        session = Session(opener, 0.05 * 2 ** ((options.letters["B"] - 5) / 2), screen, stop_reason)
+        session = Session(opener, 0.1 * 2 ** ((options.letters["B"] - 5) / 2), screen, stop_reason)
         if flag.is_stale:
             screen.warn(f"Ignoring {flag.path}, which is older than this run; touch it to stop.")
         try:

@@ -17,7 +17,7 @@ from pylucas.gfn.search import Findings
 
 KERNELS = Path(__file__).parent / "kernels"
 
-SIEVE_LIMIT = 2**14
+SIEVE_LIMIT = 2**16
 SEGMENT = 2**14
 SIEVE_THREADS = 256
 WITNESSES = 96

@@ -34,22 +34,10 @@ struct Round {
   __device__ u32 chain_count() const { return min(tally->primes[index], prime_capacity) << log_chains; }
 };
 
-// Chain t of a prime's T goes through the halved roots g^(2t+1) / 2 * g^(2T i), for i = 0, 1, ...
-struct Chain {
+// The prime that a search is working on.
+struct Divisor {
   u64 k;
   Modulus modulus;
-  Number stride;  // g^(2T), in Montgomery form
-  Number start;
-
-  Chain() = default;
-  __device__ Chain(const Round &round, u32 index)
-      : k(round.first_k + round.primes[index >> round.log_chains].offset), modulus(k, round.n) {
-    const Number root = round.primes[index >> round.log_chains].root;
-    const u32 t = index & ((1 << round.log_chains) - 1);
-    const Number half = shift_left(k, round.n) + 1;
-    stride = modulus.square_repeatedly(root, round.log_chains + 1);
-    start = modulus.product(modulus.power(root, 2 * t + 1), half);
-  }
 
   __device__ bool is_hit(Number x) const {
     return x < Number(HALF_BOUND + 1) || modulus.p - Number(HALF_BOUND + 1) < x;
@@ -59,5 +47,21 @@ struct Chain {
     const u32 slot = atomicAdd(&round.tally->hits, 1);
     const Number half_b = x < Number(HALF_BOUND + 1) ? x : modulus.negative(x);
     if (slot < round.hit_capacity) round.hits[slot] = {k, 2 * bits_from(half_b, 0)};
+  }
+};
+
+// Chain t of a prime's T goes through the halved roots g^(2t+1) / 2 * g^(2T i), for i = 0, 1, ...
+struct Chain : Divisor {
+  Number start;
+  Number stride;  // g^(2T), in Montgomery form
+
+  __device__ Chain(const Round &round, u32 index) {
+    const Prime prime = round.primes[index >> round.log_chains];
+    const u32 t = index & ((1 << round.log_chains) - 1);
+    k = round.first_k + prime.offset;
+    modulus = Modulus(k, round.n);
+    const Number half = shift_left(k, round.n) + 1;
+    start = modulus.product(modulus.power(prime.root, 2 * t + 1), half);
+    stride = modulus.square_repeatedly(prime.root, round.log_chains + 1);
   }
 };

@@ -31,12 +31,11 @@ struct Modulus {
   }
   __device__ Number plain(Number montgomery) const { return product(montgomery, 1); }
 
-  // The Montgomery form of 1, by doubling a power of two that is below p.
+  // The Montgomery form of 1. R / p is below 2^32, so this estimate of its floor is at most 1 short.
   __device__ Number one() const {
-    const int start = 32 + 63 - __clzll(bits_from(p, 32));
-    Number result = shift_left(u64(1) << (start - 32), 32);
-    for (int bit = start; bit < NUMBER_BITS; bit++) result = sum(result, result);
-    return result;
+    const double ratio = NUMBER_BITS == 64 ? 0x1p64 / bits_from(p, 0) : 0x1p80 / bits_from(p, 16);
+    const u32 quotient = ratio * (1 - 0x1p-40);
+    return difference(Number(0) - p * Number(max(quotient, 1u)), p);
   }
 
   // Powers of a Montgomery form, for exponent >= 1.

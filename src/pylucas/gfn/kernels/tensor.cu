@@ -5,7 +5,7 @@
 #include "tile.cuh"
 
 #ifndef LOG_COLUMNS
-constexpr int LOG_COLUMNS = 6;
+constexpr int LOG_COLUMNS = 7;
 constexpr int MIN_BLOCKS = 16;
 #endif
 constexpr int COLUMNS = 1 << LOG_COLUMNS;
@@ -29,15 +29,16 @@ struct Progression {
   __device__ Number term(const Modulus &modulus, u32 i) const { return modulus.product(low[i % 8], high[i / 8]); }
 };
 
-struct Job {
-  Chain chain;
+// A chain, made ready for a warp.
+struct Job : Divisor {
   Progression rows, columns;  // a, and the Montgomery form of w^j
 #if BITS <= 64
   Multiplier two_to_32;
 #endif
 
   __device__ void prepare(const Round &round, u32 index, int log_length) {
-    const Chain own = chain = Chain(round, index);
+    const Chain own(round, index);
+    k = own.k, modulus = own.modulus;
     const Number one = own.modulus.one();
     rows.fill(own.modulus, one, own.start, own.stride);
     columns.fill(own.modulus, one, one, own.modulus.square_repeatedly(own.stride, log_length));
@@ -47,7 +48,7 @@ struct Job {
   }
 
   // Bits 1 to 64 and 33 to 96 of x / p, from the Montgomery form of x.
-  __device__ ulonglong2 expand(const Modulus &modulus, Number x) const {
+  __device__ ulonglong2 expand(Number x) const {
 #if BITS <= 64
     return {modulus.fraction(x), modulus.fraction(modulus.times(x, two_to_32))};
 #else
@@ -80,13 +81,13 @@ __device__ __noinline__ void confirm_suspects(const Round &round) {
   for (u32 i = lane(); i < work.suspect_count; i += 32) {
     const Suspect suspect = work.suspects[i];
     const Job &job = work.jobs[suspect.job];
-    const Modulus modulus = job.chain.modulus;
+    const Modulus modulus = job.modulus;
     Number x = modulus.product(job.rows.low[suspect.row % 8], job.columns.low[suspect.group]);
     if (suspect.row / 8) x = modulus.product(x, modulus.power(job.rows.high[1], suspect.row / 8));
     const Multiplier eight_columns = modulus.multiplier(job.columns.high[1]);
 #pragma unroll 1
     for (int j = 0; j < COLUMNS; j += 8, x = modulus.times(x, eight_columns))
-      if (job.chain.is_hit(x)) job.chain.report(round, x);
+      if (job.is_hit(x)) job.report(round, x);
   }
   __syncwarp();
   work.suspect_count = 0;
@@ -101,7 +102,7 @@ __device__ bool fill_table(const Job &job, const Modulus &modulus, Window window
 #pragma unroll
   for (int tile = 0; tile < TILES; tile += 2, column = modulus.times(column, job.columns.leap)) {
     __syncwarp();
-    work.expansions[lane()] = job.expand(modulus, column);
+    work.expansions[lane()] = job.expand(column);
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < 4; i++) {
@@ -139,7 +140,7 @@ __device__ inline void filter(const FractionTile (&table)[TILES], uint4 fields, 
 
 // Every lane plants a = HALF_BOUND w^e, which has a hit at the very edge of the bound in column -e.
 __device__ bool finds_planted_hits(const Job &job, const FractionTile (&table)[TILES], Window window, u32 seed) {
-  const Modulus &modulus = job.chain.modulus;
+  const Modulus &modulus = job.modulus;
   Number a = modulus.product(job.columns.term(modulus, (lane() + seed) % 32), HALF_BOUND);
   for (u32 leaps = seed / 8 % (COLUMNS / 16); leaps; leaps--) a = modulus.times(a, job.columns.leap);
   u32 least[8];
@@ -153,7 +154,7 @@ __device__ bool finds_planted_hits(const Job &job, const FractionTile (&table)[T
 // Returns whether this lane finds the chain sound: the table closes, and its terms end at their start times w.
 __device__ bool search_chain(const Round &round, u32 job_index, int log_length, u32 seed) {
   const Job &job = work.jobs[job_index];
-  const Modulus modulus = job.chain.modulus;
+  const Modulus modulus = job.modulus;
   const Window window(round.reach);
   FractionTile table[TILES];
   bool sound = fill_table(job, modulus, window, table);
