@@ -2,6 +2,7 @@
 
 import ctypes
 import hashlib
+import math
 import os
 import subprocess
 from functools import cache
@@ -39,6 +40,14 @@ def _view(buffer):
     return np.ctypeslib.as_array((ctypes.c_uint8 * buffer.size).from_address(buffer.address))
 
 
+class _NumpyTransform:
+    def forward(self, signal, spectrum):
+        _view(spectrum).view(complex)[:] = np.fft.rfft(_view(signal).view(float))
+
+    def backward(self, spectrum, signal):
+        _view(signal).view(float)[:] = np.fft.irfft(_view(spectrum).view(complex), norm="forward")
+
+
 class EmulatedGpu:
     """Runs `resident` blocks at once, in an order that changes with every launch."""
 
@@ -71,8 +80,9 @@ class EmulatedGpu:
     def clear(self, buffer):
         _view(buffer)[:] = 0
 
-    def compile(self, program):
-        """Loading does it all."""
+    def compile(self, programs, pulse, seconds=math.inf):
+        pulse()
+        return len(programs)
 
     def load(self, program):
         exports = "".join(f"EXPORT_KERNEL({name})\n" for name in program.kernels)
@@ -88,6 +98,9 @@ class EmulatedGpu:
         assert blocks > 0 and 0 < threads <= 1024 and shared <= self.hardware.shared_per_block
         self.launches += 1
         kernel.module(argument_pointers(arguments), blocks, threads, self.resident, self.launches)
+
+    def real_transform(self, length):
+        return _NumpyTransform()
 
     def record(self, launches):
         return launches

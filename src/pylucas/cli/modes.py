@@ -39,7 +39,7 @@ def _read_settings(flags: argparse.Namespace) -> Settings:
 def _tune(settings: Settings, first_k: int, last_k: int, *, write_threads: bool) -> int:
     if not 0 < last_k >= first_k:
         raise UsageError(f"The lengths {first_k}K to {last_k}K are no range: give the shorter first, as in 1024 8192.")
-    from pylucas.cli.bench import tune_range
+    from pylucas.cli.tune import tune_range
 
     return tune_range(settings, first_k or last_k, last_k, write_threads)  # from 0 means the one length
 

@@ -1,4 +1,4 @@
-"""Runs calls that cannot be interrupted, such as a compilation or a wait for the GPU, on other threads."""
+"""Runs calls that cannot be interrupted, such as a wait for the GPU, on another thread."""
 
 import queue
 import threading
@@ -10,12 +10,11 @@ Result = TypeVar("Result")
 
 
 class Background:
-    """Unlike a `ThreadPoolExecutor`, this never holds up the process's exit: its threads are daemons."""
+    """Unlike a `ThreadPoolExecutor`, this never holds up the process's exit: its thread is a daemon."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self) -> None:
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
-        for _ in range(threads):
-            threading.Thread(target=self._serve, daemon=True).start()
+        threading.Thread(target=self._serve, daemon=True).start()
 
     def submit(self, call: Callable[[], Result]) -> Future[Result]:
         future: Future[Result] = Future()

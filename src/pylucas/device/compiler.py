@@ -58,7 +58,7 @@ def import_cupy() -> Any:
 
 
 def compile_program(program: Program, architecture: int) -> Compiled:
-    """Compile for a compute capability such as 75. Several threads may compile at once."""
+    """Compile for a compute capability such as 75."""
     nvrtc = import_cupy().cuda.nvrtc
     known = [number for number in nvrtc.getSupportedArchs() if number <= architecture]
     if not known:
@@ -81,15 +81,3 @@ def compile_program(program: Program, architecture: int) -> Compiled:
         raise UsageError(f"{program.source.name} does not compile: {nvrtc.getProgramLog(handle)}") from error
     finally:
         nvrtc.destroyProgram(handle)
-
-
-def cached_image(program: Program, architecture: int) -> bytes:
-    """Return the program's image from the cache, compiling it if it is absent or fails its checksum."""
-    major, minor = import_cupy().cuda.nvrtc.getVersion()
-    name = f"kernels/{program.source.stem}-{program.digest()[:24]}-sm{architecture}-nvrtc{major}.{minor}"
-    stored = cache.recall(name)
-    checksum, image = stored[:32], stored[32:]
-    if checksum != hashlib.sha256(image).digest():
-        image = compile_program(program, architecture).image
-        cache.store(name, hashlib.sha256(image).digest() + image)
-    return image

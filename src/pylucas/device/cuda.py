@@ -1,7 +1,8 @@
 """A real card behind the `Gpu` protocol, through CuPy's bindings of the CUDA runtime and driver."""
 
+import math
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
@@ -10,8 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pylucas.device.background import Background
-from pylucas.device.compiler import Program, cached_image, import_cupy
-from pylucas.device.gpu import Argument, Buffer, Hardware, Kernel, OutOfGpuMemoryError
+from pylucas.device.compile_jobs import Images
+from pylucas.device.compiler import Program, import_cupy
+from pylucas.device.fourier import CufftTransform
+from pylucas.device.gpu import Argument, Buffer, Hardware, Kernel, OutOfGpuMemoryError, RealTransform
 from pylucas.device.launch import launch_kernel
 from pylucas.errors import RunError
 
@@ -34,7 +37,7 @@ class CudaGpu:
         cuda = import_cupy().cuda
         self._runtime, self._driver = cuda.runtime, cuda.driver
         self._failed = False
-        self._waiter = Background(1)
+        self._waiter = Background()
         try:
             self._index = self._runtime.deviceGetByPCIBusId(pci_bus_id)
         except self._runtime.CUDARuntimeError as error:
@@ -44,9 +47,11 @@ class CudaGpu:
             ) from error
         with self.calling():
             self.hardware = _describe(self._runtime.getDeviceProperties(self._index))
-            self.stream: int = self._runtime.streamCreateWithFlags(self._runtime.streamNonBlocking)
+            self._cupy_stream = cuda.Stream(non_blocking=True)
+            self.stream: int = self._cupy_stream.ptr
             flags = self._runtime.eventBlockingSync | self._runtime.eventDisableTiming
             self._drained = self._runtime.eventCreateWithFlags(flags)
+        self._images = Images(self.hardware.architecture)
 
     @contextmanager
     def calling(self) -> Iterator[None]:
@@ -105,11 +110,11 @@ class CudaGpu:
         with self.calling():
             self._runtime.memsetAsync(buffer.address, 0, buffer.size, self.stream)
 
-    def compile(self, program: Program) -> None:
-        cached_image(program, self.hardware.architecture)
+    def compile(self, programs: Sequence[Program], pulse: Callable[[], None], seconds: float = math.inf) -> int:
+        return self._images.prepare(programs, pulse, seconds)
 
     def load(self, program: Program) -> dict[str, Kernel]:
-        image = cached_image(program, self.hardware.architecture)
+        image = self._images.get(program)
         with self.calling():
             handle = self._driver.moduleLoadData(image)
             module = self.owned_by(_Module(), self._driver.moduleUnload, handle)
@@ -132,6 +137,9 @@ class CudaGpu:
         with self.calling():
             status = launch_kernel(kernel.handle, self.stream, blocks, threads, shared, overlap, arguments)
             self._driver.check_status(status)
+
+    def real_transform(self, length: int) -> RealTransform:
+        return CufftTransform(self.calling, self._cupy_stream, length)
 
     def record(self, launches: Callable[[], None]) -> Callable[[], None]:
         with self.calling():

@@ -1,6 +1,7 @@
 """What a GPU offers to the engines and the sieve: memory, kernels and one queue of work."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -47,6 +48,14 @@ Argument: TypeAlias = Buffer | np.generic | NDArray[Any]
 """A buffer is passed as its address; a NumPy scalar or array by value, as its bytes."""
 
 
+class RealTransform(Protocol):
+    """Between N doubles and their N / 2 + 1 frequencies, unscaled. Either may overwrite its input."""
+
+    def forward(self, signal: Buffer, spectrum: Buffer) -> None: ...
+
+    def backward(self, spectrum: Buffer, signal: Buffer) -> None: ...
+
+
 class Gpu(Protocol):
     """All calls queue their work in order. A CUDA error or a hung kernel raises `RunError`."""
 
@@ -70,8 +79,8 @@ class Gpu(Protocol):
     def clear(self, buffer: Buffer) -> None:
         """Zero a buffer."""
 
-    def compile(self, program: Program) -> None:
-        """Make a later `load` quick. Unlike the other methods, this may be called from any thread."""
+    def compile(self, programs: Sequence[Program], pulse: Callable[[], None], seconds: float = math.inf) -> int:
+        """Make later `load`s quick, calling `pulse` meanwhile. Return how many programs at the front are ready."""
 
     def load(self, program: Program) -> dict[str, Kernel]:
         """Return the program's kernels by name."""
@@ -83,6 +92,9 @@ class Gpu(Protocol):
         self, kernel: Kernel, blocks: int, threads: int, *arguments: Argument, shared: int = 0, overlap: bool = False
     ) -> None:
         """Queue a kernel. With `overlap` it may start before the previous one ends, and must itself wait for it."""
+
+    def real_transform(self, length: int) -> RealTransform:
+        """Return cuFFT's transforms of this many doubles."""
 
     def record(self, launches: Callable[[], None]) -> Callable[[], None]:
         """Return a function that repeats these launches at the cost of one. Nothing runs until it is called."""

@@ -1,24 +1,36 @@
 """How many bits a word can hold at each length. docs/performance.md gives the method and the measurements."""
 
 import math
+from functools import cache
 from statistics import NormalDist
 
-DEVIATION_SCALE = 2.0**-55.2
-"""Round-off has the deviation DEVIATION_SCALE 4^b sqrt(N log2 N), for N words of b bits; measured."""
-CHANCE_OF_ERROR = 1e-3
-"""That some word of some iteration rounds wrongly, in a whole test at a length's largest exponent."""
+# Round-off has the deviation scale * 4^b sqrt(N log2 N), for N words of b bits. These are log2(scale), as measured
+# in the words with the largest deviation.
+_ROUNDOFF_SCALE = {"fused": -54.6, "cufft": -53.9, "cpu": -54.3}
+_ALARM = 0.35
+"""The round-off that makes a test go back, with the default settings, which measure one iteration in 100."""
+_ALARMS_IN_A_TEST = 3
+
+# A carry must die out within a chunk: of four words in the two-pass engines, and of eight in cufft.
+_MIN_BITS = {"fused": 7, "ntt": 10, "cufft": 2, "cpu": 2}
 
 
-def deviation(exponent: int, length: int) -> float:
-    return float(DEVIATION_SCALE * 4 ** (exponent / length) * math.sqrt(length * math.log2(length)))
+def roundoff_deviation(engine: str, exponent: int, length: int) -> float:
+    return float(2 ** (_ROUNDOFF_SCALE[engine] + 2 * exponent / length) * math.sqrt(length * math.log2(length)))
 
 
-def safe_deviations(samples: float) -> float:
-    """Return z such that this many normal samples all lie within z deviations, but for CHANCE_OF_ERROR."""
-    return -NormalDist().inv_cdf(CHANCE_OF_ERROR / samples / 2)
+@cache
+def max_exponent(engine: str, length: int) -> int:
+    measured_words = 20 * length * length / 100
+    allowed = _ALARM / -NormalDist().inv_cdf(
+        min(_ALARMS_IN_A_TEST / measured_words, 1e-12 if length >= 1 << 17 else 1e-16) / 2
+    )
+    return int(length * math.log(allowed / roundoff_deviation(engine, 0, length), 4))
 
 
-def max_exponent(length: int) -> int:
-    """For the engines that round."""
-    allowed = 0.5 / safe_deviations(18 * length * length)
-    return int(length * math.log(allowed / deviation(0, length), 4))
+def min_exponent(engine: str, length: int) -> int:
+    return _MIN_BITS[engine] * length
+
+
+def holds(engine: str, exponent: int, length: int) -> bool:
+    return length > 1 and min_exponent(engine, length) <= exponent <= max_exponent(engine, length)

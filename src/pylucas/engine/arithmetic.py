@@ -25,8 +25,8 @@ class Arithmetic(Protocol):
         Those marked `divided` are also divided by whatever part of the order `weights` cannot divide by.
         """
 
-    def weights(self, exponent: int, length: int, words: Integers, divisor: int = 1) -> NDArray[Any]:
-        """Return a `Weight` for each word number, whose inverse also divides by `divisor`."""
+    def weights(self, exponent: int, length: int, words: Integers, radices: tuple[int, ...] = ()) -> NDArray[Any]:
+        """Return a `Weight` for each word number, whose inverse also undoes the scale of a transform of these radices."""
 
     def word_weights(self, exponent: int, length: int, chunks: Integers, count: int) -> NDArray[Any]:
         """Return `WordWeights` for chunks of `count` words that start at these word numbers."""

@@ -1,10 +1,17 @@
-"""Picks the engine and the length for a request."""
+"""Picks the engine, the length and the plan for a request, and says so when a named length cannot be had."""
 
 from pylucas.device import cards
-from pylucas.engine import accuracy, lengths
+from pylucas.device.cuda import open_gpu
+from pylucas.device.gpu import Gpu, Hardware
+from pylucas.engine import accuracy, tuner
 from pylucas.engine.cpu import CpuEngine
-from pylucas.engine.protocol import Engine
+from pylucas.engine.lengths import K, format_length, smooth_lengths
+from pylucas.engine.protocol import DoesNotFitError, Engine
+from pylucas.engine.recipe import ARITHMETICS, Recipe, automatic_recipes, by_speed, recipes_at, usable_lengths
 from pylucas.engine.request import EngineRequest, Listener
+
+_MUCH_SLOWER = 1.5
+_NEARLY_AS_FAST = 1.2
 
 
 def uses_gpu(engine: str) -> bool:
@@ -13,24 +20,101 @@ def uses_gpu(engine: str) -> bool:
 
 
 def open_engine(request: EngineRequest, listener: Listener) -> Engine:
-    if uses_gpu(request.engine):
-        cards.find_card(request.device)
-    usable = [
-        length
-        for length in lengths.smooth_lengths()
-        if length > request.longer_than and length % (16 if length < lengths.K else lengths.K) == 0
-        if lengths.MIN_BITS * length <= request.exponent <= accuracy.max_exponent(length)
-    ]
-    length = request.length if request.length in usable else usable[0]
-    if request.length not in (0, length):
-        listener.notify(
-            f"FFT length {lengths.format_length(request.length)} does not suit M{request.exponent}; "
-            f"using {lengths.format_length(length)} instead."
-        )
-    return CpuEngine(request.exponent, length)
+    if not uses_gpu(request.engine):
+        return CpuEngine(request.exponent, _cpu_length(request, listener))
+    return open_on(open_gpu(cards.find_card(request.device).pci_bus_id), request, listener)
+
+
+def open_on(gpu: Gpu, request: EngineRequest, listener: Listener) -> Engine:
+    recipe = choose_recipe(gpu, request, listener)
+    gpu.compile(recipe.programs(request.exponent), listener.pulse)
+    return recipe.start(gpu, request.exponent)
+
+
+def choose_recipe(gpu: Gpu, request: EngineRequest, listener: Listener) -> Recipe:
+    hardware, exponent = gpu.hardware, request.exponent
+    engines = list(ARITHMETICS) if request.engine in ("auto", "gpu") else [request.engine]
+    automatic = by_speed(
+        [recipe for name in engines for recipe in automatic_recipes(hardware, name, exponent, request.longer_than)]
+    )
+    named = _named_recipes(hardware, engines, request)
+    if not (named or automatic):
+        raise _no_length(request)
+    if (named or automatic)[0].memory() > gpu.free_memory():
+        raise DoesNotFitError.on(hardware.name, exponent)
+    chosen = tuner.fastest(gpu, request, named or automatic, listener)
+    if request.length and not named:
+        listener.notify(_refusal(request, chosen.engine, chosen.length))
+    elif named and automatic and named[0].microseconds > _MUCH_SLOWER * automatic[0].microseconds:
+        listener.notify(_slowness(hardware, exponent, named[0], automatic[0]))
+    return chosen
 
 
 def neighbour_length(engine: Engine, step: int) -> int:
     """Return the next longer (+1) or shorter (-1) length for the running test, or its own if there is none."""
-    usable = [n for n in lengths.smooth_lengths() if n % lengths.K == 0 and lengths.MIN_BITS * n <= engine.exponent <= accuracy.max_exponent(n)]
-    return next((n for n in usable[::step] if (n - engine.length) * step > 0), engine.length)
+    lengths = usable_lengths(engine.name, engine.exponent)[::step]
+    return next((length for length in lengths if length % K == 0 < (length - engine.length) * step), engine.length)
+
+
+def _cpu_length(request: EngineRequest, listener: Listener) -> int:
+    usable = usable_lengths("cpu", request.exponent, request.longer_than)
+    if not usable:
+        raise _no_length(request)
+    if request.length in usable:
+        return request.length
+    if request.length:
+        listener.notify(_refusal(request, "cpu", usable[0]))
+    return usable[0]
+
+
+def _named_recipes(hardware: Hardware, engines: list[str], request: EngineRequest) -> list[Recipe]:
+    """Where the engine is ours to choose, cuFFT takes the lengths that no faster one has."""
+    if request.length <= request.longer_than:
+        return []
+    recipes = [recipe for name in engines for recipe in recipes_at(hardware, name, request.exponent, request.length)]
+    if not recipes and request.engine in ("auto", "gpu"):
+        return recipes_at(hardware, "cufft", request.exponent, request.length)
+    return by_speed(recipes)
+
+
+def _no_length(request: EngineRequest) -> DoesNotFitError:
+    return DoesNotFitError(f"No FFT length above {format_length(request.longer_than)} is left for M{request.exponent}.")
+
+
+def _refusal(request: EngineRequest, engine: str, used: int) -> str:
+    exponent, length = request.exponent, request.length
+    if length <= request.longer_than:
+        cause = f"has too much round-off for M{exponent}"
+    elif exponent > accuracy.max_exponent(engine, length):
+        cause = f"is too short for M{exponent}"
+    elif exponent < accuracy.min_exponent(engine, length):
+        cause = f"is too long for M{exponent}"
+    else:
+        nearest = _exactly(_nearest(engine, exponent, length))
+        lack = f"is not one that the {engine} engine has" if length in smooth_lengths() else "is not 7-smooth in K"
+        cause = f"{lack} (the nearest is {nearest})"
+    return f"The FFT length {_exactly(length)} {cause}; using {_exactly(used)} instead."
+
+
+def _exactly(length: int) -> str:
+    return format_length(length) if length % K == 0 else f"{length} words"
+
+
+def _nearest(engine: str, exponent: int, length: int) -> int:
+    return min(usable_lengths(engine, exponent), key=lambda other: abs(other - length))
+
+
+def _slowness(hardware: Hardware, exponent: int, named: Recipe, best: Recipe) -> str:
+    fast = (
+        length
+        for length in usable_lengths(best.engine, exponent)
+        if length < _MUCH_SLOWER * best.length
+        for recipe in recipes_at(hardware, best.engine, exponent, length)[:1]
+        if recipe.microseconds <= _NEARLY_AS_FAST * best.microseconds
+    )
+    nearest = min(fast, key=lambda length: abs(length - named.length))
+    return (
+        f"The FFT length {format_length(named.length)} needs the {named.engine} engine and is about "
+        f"{named.microseconds / best.microseconds:.1f} times slower than the best: the nearest fast length is "
+        f"{_exactly(nearest)}, on {best.engine}, and 0 chooses automatically."
+    )

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from pylucas.device.gpu import Hardware
+from pylucas.engine.lengths import prime_powers
 from pylucas.engine.plan import Pass, Plan
 from pylucas.engine.shapes import WARP
 
@@ -34,8 +35,12 @@ class Rates:
     norm: float
 
 
-DOUBLE_RATES = Rates(1.5, 0.004, 0.0005, 12, 6, 1.5, 0.1, 0.4e-6, 0.7e-6, 1.1, 2.5)
+DOUBLE_RATES = Rates(1.46, 0.0138, 2.2e-5, 10, 7.4, 0.09, 0.55, 2e-8, 7e-7, 1.21, 1.77)
 FIELD_RATES = Rates(1.5, 0.006, 0.004, 30, 4, 1.5, 0.1, 0.4e-6, 0.7e-6, 1.1, 2.5)
+
+_FITTED_MULTIPROCESSORS = 132
+_FP64_OPERATION = 0.0005
+"""At the full rate, where it hides behind the exchanges."""
 
 _DOUBLE_OPERATIONS = {2: 2, 3: 4, 4: 4, 5: 7.2, 7: 9.4, 8: 6.5, 9: 9, 11: 13.6, 13: 15.7, 16: 9.3, 32: 12}
 _FIELD_OPERATIONS = {2: 2, 3: 7, 4: 4, 7: 17, 8: 7, 9: 17, 16: 11}
@@ -44,13 +49,7 @@ _FIELD_OPERATIONS = {2: 2, 3: 7, 4: 4, 7: 17, 8: 7, 9: 17, 16: 11}
 def _operations(radix: int, exact: bool) -> float:
     """Return a butterfly's real operations for each point: those of its coprime parts, and the twiddle."""
     parts = _FIELD_OPERATIONS if exact else _DOUBLE_OPERATIONS
-    own = sum(cost for part, cost in parts.items() if radix % part == 0 and _is_whole_power(part, radix))
-    return own + (8 if exact else 5) * (radix - 1) / radix
-
-
-def _is_whole_power(part: int, radix: int) -> bool:
-    prime = next(prime for prime in range(2, part + 1) if part % prime == 0)
-    return radix // part % prime != 0
+    return sum(parts[part] for part in prime_powers(radix)) + (8 if exact else 5) * (radix - 1) / radix
 
 
 @cache
@@ -60,10 +59,15 @@ def tile_time(shape: Pass, exact: bool, rates: Rates, slowdown: float) -> tuple[
     for stage, (radix, items) in enumerate(zip(shape.radices, shape.stage_items, strict=True)):
         operations = _operations(radix, exact) + (rates.cell if stage == len(shape.radices) - 1 else 0)
         points = shape.lanes * shape.length // items
-        butterfly = points * (rates.exchange + rates.operation * operations * slowdown)
+        butterfly = points * (rates.exchange + (rates.operation + _FP64_OPERATION * (slowdown - 1)) * operations)
         use += -(-items // WARP) * butterfly
         latency += -(-items // shape.threads) * butterfly * rates.alone
     return use, latency
+
+
+def estimate_cufft(hardware: Hardware, length: int) -> float:
+    """Return microseconds an iteration: the launches, then the memory or, on most cards, the arithmetic."""
+    return 20 + length * max(45e-6, 6e-6 * hardware.fp64_slowdown) * _FITTED_MULTIPROCESSORS / hardware.multiprocessors
 
 
 def estimate(hardware: Hardware, exact: bool, point_bytes: int, plan: Plan, rates: Rates | None = None) -> float:
@@ -71,7 +75,12 @@ def estimate(hardware: Hardware, exact: bool, point_bytes: int, plan: Plan, rate
     rates = rates or (FIELD_RATES if exact else DOUBLE_RATES)
     size = plan.length // 2 * point_bytes
     cached = min(1, hardware.l2_bytes / 2 / size)
-    memory = size * (cached * rates.cached_byte + (1 - cached) * rates.uncached_byte) * 132 / hardware.multiprocessors
+    memory = (
+        size
+        * (cached * rates.cached_byte + (1 - cached) * rates.uncached_byte)
+        * _FITTED_MULTIPROCESSORS
+        / hardware.multiprocessors
+    )
 
     def pass_time(shape: Pass, tiles: int, waiting: float, traffic: float) -> float:
         use, latency = tile_time(shape, exact, rates, 1 if exact else hardware.fp64_slowdown / 2)

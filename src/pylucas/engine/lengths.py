@@ -1,10 +1,10 @@
 """Transform lengths: which exist, and which are chosen automatically."""
 
+import math
 from functools import cache
 
 K = 1024
 LONGEST = 256 * K * K
-MIN_BITS = 2
 
 # From each length on, the lengths in use are these numbers times a power of two. Short transforms wait on latency,
 # so a few lengths serve; from 1M each is within about 7% of the one before.
@@ -23,9 +23,7 @@ def ladder(exact: bool) -> tuple[int, ...]:
     steps = _FIELD_STEPS if exact else _DOUBLE_STEPS
     octaves = [1 << power for power in range(LONGEST.bit_length() - 1) if 1 << power >= min(steps)]
     in_octave = [steps[max(start for start in steps if start <= octave)] for octave in octaves]
-    return tuple(
-        octave * step // each[0] for octave, each in zip(octaves, in_octave, strict=True) for step in each
-    )
+    return tuple(octave * step // each[0] for octave, each in zip(octaves, in_octave, strict=True) for step in each)
 
 
 @cache
@@ -38,6 +36,12 @@ def smooth_lengths() -> tuple[int, ...]:
                 numbers.append(number * prime)
     numbers.sort()
     return (*(16 * number for number in numbers if 16 * number < K), *(K * number for number in numbers))
+
+
+def prime_powers(number: int) -> list[int]:
+    """Return the coprime parts of a number with no prime above 13, such as [8, 3] for 24."""
+    parts = (math.gcd(number, prime**32) for prime in (2, 3, 5, 7, 11, 13))
+    return [part for part in parts if part > 1]
 
 
 def format_length(length: int) -> str:

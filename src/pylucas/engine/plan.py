@@ -53,6 +53,10 @@ class Plan:
         return 2 * self.columns.length * self.layers * self.rows.length
 
     @property
+    def radices(self) -> tuple[int, ...]:
+        return (*self.columns.radices, self.layers, *self.rows.radices)
+
+    @property
     def strips(self) -> int:
         return self.layers * self.rows.length // self.columns.lanes
 

@@ -14,6 +14,13 @@ MAX_EXPONENT = 2**31 - 1
 class DoesNotFitError(UsageError):
     """This exponent cannot be tested here (too little memory, or no length is left), though others can."""
 
+    @classmethod
+    def on(cls, card: str, exponent: int) -> "DoesNotFitError":
+        return cls(
+            f"M{exponent} does not fit the free memory of the {card}: "
+            "close other programs that use the card, or test a smaller exponent."
+        )
+
 
 class Engine(Protocol):
     """Registers are numbered from 0, and each takes memory from the first time that it is written.

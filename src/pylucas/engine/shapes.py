@@ -22,7 +22,7 @@ def pass_shapes(hardware: Hardware, exact: bool, point_bytes: int, lanes: int) -
     shapes = defaultdict(list)
     for radices in _radix_choices(exact, lanes):
         shared = Pass(radices, WARP, 1, lanes).shared_bytes(point_bytes) + _STATIC_SHARED_BYTES
-        if shared <= hardware.shared_per_block:
+        if shared <= hardware.shared_per_block and _is_sensible(radices, lanes, exact):
             reserved = 1024 if hardware.architecture >= 80 else 0
             room = max(1, hardware.shared_per_multiprocessor // (shared + reserved))
             shapes[math.prod(radices)] += _layouts(radices, lanes, _most_warps(radices, lanes, point_bytes), room)
@@ -45,6 +45,14 @@ def _radix_choices(exact: bool, lanes: int) -> Iterator[tuple[int, ...]]:
                 for third in (4, 8)
                 if max(first, second) <= 16 and third in late
             )
+
+
+def _is_sensible(radices: tuple[int, ...], lanes: int, exact: bool) -> bool:
+    """Small cells pay only in small tiles, and a stage more than needed only where points are wide."""
+    cell, points = lanes * radices[-1], lanes * math.prod(radices)
+    if exact:
+        return cell > 4 or points <= 1024
+    return points <= {4: 1024, 8: 2048}.get(cell, points) and (len(radices) < 4 or cell < 16 or points > 6144)
 
 
 def _most_warps(radices: tuple[int, ...], lanes: int, point_bytes: int) -> int:

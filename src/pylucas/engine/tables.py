@@ -44,7 +44,7 @@ def make_tables(arithmetic: Arithmetic, plan: Plan, exponent: int) -> Tables:
         row_twiddles=arithmetic.factors(np.outer(directions, _twiddle_powers(rows.radices)), rows.length),
         row_factors=arithmetic.factors(row_powers, points, np.broadcast_to(divided, row_powers.shape)),
         cell_weights=arithmetic.weights(exponent, length, _frequencies(columns.radices[:-1]) * row_words),
-        strip_weights=arithmetic.weights(exponent, length, np.arange(plan.strips) * chunk_words, points),
+        strip_weights=arithmetic.weights(exponent, length, np.arange(plan.strips) * chunk_words, plan.radices),
         word_weights=arithmetic.word_weights(exponent, length, chunks, chunk_words),
     )
 

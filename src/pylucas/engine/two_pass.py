@@ -1,22 +1,17 @@
 """The `fused` and `ntt` engines, which cross memory twice a squaring: once by rows and once by columns."""
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
 from pylucas.device.compiler import Program
-from pylucas.device.gpu import Argument, Buffer, Gpu, Kernel, download, upload
+from pylucas.device.gpu import Argument, Buffer, Gpu, Kernel, upload
 from pylucas.engine.arithmetic import Arithmetic
 from pylucas.engine.plan import Pass, Plan
-from pylucas.engine.registers import KERNELS, THREADS, Registers, blocks_for, digits_program
+from pylucas.engine.gpu_engine import KERNELS, NO_SHIFT, THREADS, GpuEngine, blocks_for, digits_program
 from pylucas.engine.tables import make_tables
-from pylucas.errors import RunError
 
-GRAPH_ITERATIONS = 100
-_CONTROL_BYTES = 40
-_NO_SHIFT = 2**32 - 1
 _WORK_ARRAY = Buffer(0, 0)
 """As the source or target of a column pass, in place of a register."""
 
@@ -28,7 +23,6 @@ def _pass_macros(arithmetic: Arithmetic, shape: Pass) -> dict[str, object]:
         "LANES": shape.lanes,
         "THREADS": shape.threads,
         "BLOCKS": shape.blocks,
-        "NOALLOC": 0,
         "POLICY": 0,
         "ORDER": 0,
         **dict(shape.extra),
@@ -55,38 +49,30 @@ def _column_program(arithmetic: Arithmetic, plan: Plan, exponent: int, kernel: s
 
 
 def _layer_program(arithmetic: Arithmetic, plan: Plan) -> Program:
-    macros = {"EXACT": int(arithmetic.exact), "LAYERS": plan.layers, "THREADS": THREADS, "POLICY": 0}
+    macros = {"EXACT": int(arithmetic.exact), "LAYERS": plan.layers, "THREADS": THREADS}
     return Program(KERNELS / "layers.cu", ("split_layers", "join_layers"), macros)
 
 
 def programs(arithmetic: Arithmetic, plan: Plan, exponent: int) -> list[Program]:
-    """Return what squaring needs compiled."""
     return [
         *(_column_program(arithmetic, plan, exponent, f"{kind}_columns") for kind in ("end", "measure", "carry")),
-        _row_program(arithmetic, plan, "square_rows"),
+        *(_row_program(arithmetic, plan, f"{kind}_rows") for kind in ("multiply", "square")),
         digits_program(arithmetic.digit_type),
         *([_layer_program(arithmetic, plan)] if plan.layers > 1 else []),
     ]
 
 
-def multiply_program(arithmetic: Arithmetic, plan: Plan) -> Program:
-    return _row_program(arithmetic, plan, "multiply_rows")
-
-
-class TwoPassEngine(Registers):
+class TwoPassEngine(GpuEngine):
     def __init__(self, gpu: Gpu, arithmetic: Arithmetic, plan: Plan, exponent: int) -> None:
         super().__init__(gpu, exponent, plan.length, arithmetic.digit_type, 2 * plan.columns.lanes, plan.strips)
         self.name = arithmetic.name
         self.plan = plan
-        self.overlap = True
         self._arithmetic = arithmetic
         self._work = self.allocate(plan.points * arithmetic.point_bytes)
-        self._control = self.allocate(_CONTROL_BYTES)
         carries = self.allocate(8 * (plan.strips + 1) * plan.columns.length)
         self._kernels: dict[str, Kernel] = {}
         for program in programs(arithmetic, plan, exponent):
             self._kernels |= gpu.load(program)
-        self._graphs: dict[tuple[int, int], Callable[[], None]] = {}
 
         shape = plan.columns.length, plan.layers, plan.columns.cells
         strips = plan.columns.lanes, plan.strips, plan.strip_points, plan.points
@@ -104,11 +90,8 @@ class TwoPassEngine(Registers):
     def square(self, register: int, count: int, shift: int | None = None) -> None:
         if not count:
             return
-        self._columns(self._work, source=self.digits(register), shift=_NO_SHIFT if shift is None else shift)
-        # Whole graphs, then the tens, then the units: a few graphs serve every count.
-        whole, rest = divmod(count - 1, GRAPH_ITERATIONS)
-        for iterations in filter(None, [GRAPH_ITERATIONS] * whole + [rest - rest % 10, rest % 10]):
-            self._graph(iterations)()
+        self._columns(self._work, source=self.digits(register), shift=NO_SHIFT if shift is None else shift)
+        self._repeat(count - 1)
         self._square_rows()
         self._columns(self._work, target=self.digits(register))
 
@@ -121,33 +104,16 @@ class TwoPassEngine(Registers):
         self._layers("join_layers", self._work)
         self._columns(self._work, target=self.digits(target))
 
-    def roundoff(self) -> float:
-        upper_half, stalled = download(self.gpu, self._control, np.uint32, 2)
-        if stalled:
-            raise RunError("The GPU stalled: a block waited seconds for its carries.")
-        self.gpu.clear(Buffer(self._control.address, 4))
-        return float((np.uint64(upper_half) << np.uint64(32)).view(np.float64))
-
     @cached_property
     def _multiply_buffers(self) -> tuple[Buffer, Buffer]:
         """A second work array, and room for a tile of it for each block."""
-        self._kernels |= self.gpu.load(multiply_program(self._arithmetic, self.plan))
         blocks, _ = self._grid("multiply_rows", self.plan.rows, self.plan.row_tiles + 1)
         tile_bytes = 2 * self.plan.rows.length * self._arithmetic.point_bytes
         return self.allocate(self._work.size), self.allocate(blocks * tile_bytes)
 
-    def _graph(self, iterations: int) -> Callable[[], None]:
-        interval = min(self.check_interval, GRAPH_ITERATIONS)
-
-        def launches() -> None:
-            for iteration in range(1, iterations + 1):
-                self._square_rows()
-                measured = iteration % interval == 0 or iteration == iterations
-                self._launch_columns("measure_columns" if measured else "carry_columns", self._work, overlap=True)
-
-        if (iterations, interval) not in self._graphs:
-            self._graphs[iterations, interval] = self.gpu.record(launches)
-        return self._graphs[iterations, interval]
+    def _iterate(self, measured: bool) -> None:
+        self._square_rows()
+        self._launch_columns("measure_columns" if measured else "carry_columns", self._work, overlap=True)
 
     def _square_rows(self) -> None:
         self._layers("split_layers", self._work)
@@ -160,7 +126,7 @@ class TwoPassEngine(Registers):
             self.gpu.launch(self._kernels[name], blocks, THREADS, self._matrix, self._layer_twiddles, work)
 
     def _columns(
-        self, work: Buffer, source: Buffer = _WORK_ARRAY, target: Buffer = _WORK_ARRAY, shift: int = _NO_SHIFT
+        self, work: Buffer, source: Buffer = _WORK_ARRAY, target: Buffer = _WORK_ARRAY, shift: int = NO_SHIFT
     ) -> None:
         # A pass from a register may follow another column pass, whose tickets it must not disturb.
         self._launch_columns("end_columns", work, source, target, np.uint32(shift), overlap=source is _WORK_ARRAY)
@@ -174,8 +140,8 @@ class TwoPassEngine(Registers):
     def _launch(self, name: str, shape: Pass, tickets: int, arguments: tuple[Argument, ...], overlap: bool) -> None:
         blocks, shared = self._grid(name, shape, tickets)
         self.gpu.launch(
-            self._kernels[name], blocks, shape.threads, self._matrix, self._control, *arguments,
-            shared=shared, overlap=overlap and self.overlap,
+            self._kernels[name], blocks, shape.threads, self._matrix, self.control, *arguments,
+            shared=shared, overlap=overlap,
         )  # fmt: skip
 
     def _grid(self, name: str, shape: Pass, tickets: int) -> tuple[int, int]:

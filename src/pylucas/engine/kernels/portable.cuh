@@ -88,10 +88,8 @@ INLINE void finish_copies() {
 #endif
 }
 
-#if NOALLOC
-#define BYPASS ".L1::no_allocate"
-#else
-#define BYPASS ".cg"
+#ifndef POLICY
+#define POLICY 0
 #endif
 // The three ways to reach memory.
 struct Plain {
@@ -114,7 +112,7 @@ struct Streamed {
     asm("createpolicy.fractional.L2::evict_last.b64 %0;" : "=l"(kept));
     if (POLICY & kind) asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(passing));
     else asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(passing));
-    policy = keep && !(POLICY & 4 && kind == 1) ? kept : passing;
+    policy = keep ? kept : passing;
 #endif
   }
 
@@ -122,7 +120,7 @@ struct Streamed {
 #if ARCHITECTURE >= 800
     if constexpr (sizeof(T) == 16) {
       union { T value; ulonglong2 halves; } loaded;
-      asm volatile("ld.global" BYPASS ".L2::cache_hint.v2.u64 {%0, %1}, [%2], %3;"
+      asm volatile("ld.global.cg.L2::cache_hint.v2.u64 {%0, %1}, [%2], %3;"
                    : "=l"(loaded.halves.x), "=l"(loaded.halves.y)
                    : "l"(from), "l"(policy));
       return loaded.value;
@@ -135,7 +133,7 @@ struct Streamed {
 #if ARCHITECTURE >= 800
     if constexpr (sizeof(T) == 16) {
       const union { T value; ulonglong2 halves; } stored = {value};
-      asm volatile("st.global" BYPASS ".L2::cache_hint.v2.u64 [%0], {%1, %2}, %3;" ::"l"(to), "l"(stored.halves.x),
+      asm volatile("st.global.cg.L2::cache_hint.v2.u64 [%0], {%1, %2}, %3;" ::"l"(to), "l"(stored.halves.x),
                    "l"(stored.halves.y), "l"(policy));
     } else
 #endif

@@ -11,6 +11,7 @@ typedef int Digit;
 
 struct __align__(16) Weight {
   double forward, inverse;
+  float forward_error, inverse_error;  // relative: what rounding them to doubles lost
   u32 numerator;
 };
 
@@ -29,10 +30,13 @@ constexpr int ONE_BIT = 1 << 20, UNIT_ROUNDER = 0x43380000;  // in the upper hal
 
 INLINE double scaled(double x, int bits) { return __hiloint2double(__double2hiint(x) + bits * ONE_BIT, __double2loint(x)); }
 
-// The weight of the sum of two word numbers.
+// The weight of the sum of two word numbers, rounded only once.
 INLINE Weight combine(Weight a, Weight b, u32 words) {
   const int wraps = a.numerator + b.numerator >= words;
-  return {scaled(a.forward * b.forward, -wraps), scaled(a.inverse * b.inverse, wraps), a.numerator + b.numerator - wraps * words};
+  const auto product = [](double x, double y, float error) { return fma(x, y, x * y * error); };
+  return {scaled(product(a.forward, b.forward, a.forward_error + b.forward_error), -wraps),
+          scaled(product(a.inverse, b.inverse, a.inverse_error + b.inverse_error), wraps), 0, 0,
+          a.numerator + b.numerator - wraps * words};
 }
 
 // The largest distance of a product from an integer.

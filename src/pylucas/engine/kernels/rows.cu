@@ -68,7 +68,7 @@ struct Rows {
 
   // Calls visit(i, place) for each point of a butterfly.
   template <class Visit> INLINE void locate(void *work, const Outer &butterfly, const Visit &visit) const {
-    const u32 lane_bits = __ffs(matrix.lanes) - 1, step = (Outer::SPAN >> lane_bits) * matrix.strip_points;
+    const u32 lane_bits = __ffs(matrix.lanes) - 1, step = opaque((Outer::SPAN >> lane_bits) * matrix.strip_points);
     const u32 first = start(butterfly.lane && k ? all() - k : k) + (butterfly.offset >> lane_bits) * matrix.strip_points +
                       (butterfly.offset & matrix.lanes - 1);
     UNROLLED for (int i = 0; i < Outer::R; i++) visit(i, Array::at(work, matrix.points) + (first + i * step));
