@@ -16,6 +16,10 @@ _MIN_BITS = {"fused": 7, "ntt": 10, "cufft": 2, "cpu": 2}
 
 
 def roundoff_deviation(engine: str, exponent: int, length: int) -> float:
+    if engine == "ntt":
+        # A product is a sum of N / 2 doubled products of two digits, each digit with the variance 4^b / 12.
+        # Unequal word sizes and weights make that up to 2^0.8 times larger; the modulus is 2^92.
+        return float(2 ** (2 * exponent / length + 0.8 - 92) * math.sqrt(2 * length) / 12)
     return float(2 ** (_ROUNDOFF_SCALE[engine] + 2 * exponent / length) * math.sqrt(length * math.log2(length)))
 
 

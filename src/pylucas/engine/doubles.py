@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pylucas.engine.lengths import prime_powers
-from pylucas.engine.words import Integers, powers_of_two, weight_numerators
+from pylucas.engine.words import Integers, powers_of_two, weight_numerators, word_bits
 
 _TURN = 8 * np.arctan(np.longdouble(1))
 _UNIT_ROUNDER = 0x43380000
@@ -55,9 +55,7 @@ class Doubles:
         return table
 
     def word_weights(self, exponent: int, length: int, chunks: Integers, count: int) -> NDArray[Any]:
-        # e(chunk) - p j = remainder - bits N, where `bits` is word j's first bit relative to the chunk's.
-        numerators = weight_numerators(exponent, length, chunks)[:, None] - exponent * np.arange(count + 1)
-        bits, remainders = -(numerators // length), numerators % length
+        bits, remainders = word_bits(exponent, length, chunks, count)
         table = np.zeros(bits.shape, [("forward", "f8"), ("inverse", "f8"), ("threshold", "u4"), ("rounder", "i4")])
         table["forward"] = np.ldexp(powers_of_two(remainders, length), -bits)
         table["inverse"] = np.ldexp(powers_of_two(-remainders, length), bits)

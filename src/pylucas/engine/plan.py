@@ -30,8 +30,9 @@ class Pass:
         return (*(self.lanes * self.length // radix for radix in self.radices[:-1]), self.cells)
 
     def shared_bytes(self, point_bytes: int) -> int:
-        """The tile's padded cells and the staged twiddles."""
-        return (self.cells * (self.lanes * self.radices[-1] | 1) + self.cells - self.radices[0] + 128) * point_bytes
+        """The tile's padded cells, the staged twiddles, and two tiles' factors: for each direction if points are wide."""
+        slots = self.cells * (self.lanes * self.radices[-1] | 1) + self.cells - self.radices[0]
+        return (slots + (2 if point_bytes == 16 else 4) * sum(self.radices)) * point_bytes
 
     def __str__(self) -> str:
         return f"{'.'.join(map(str, self.radices))}/{self.threads}"

@@ -7,11 +7,12 @@ from pylucas.device.gpu import Gpu, Hardware
 from pylucas.engine import accuracy, cost, cufft, lengths, two_pass
 from pylucas.engine.arithmetic import Arithmetic
 from pylucas.engine.doubles import Doubles
+from pylucas.engine.fields import Fields
 from pylucas.engine.gpu_engine import GpuEngine
 from pylucas.engine.plan import Plan
 from pylucas.engine.planner import ranked_plans
 
-ARITHMETICS: dict[str, Arithmetic] = {"fused": Doubles()}
+ARITHMETICS: dict[str, Arithmetic] = {"fused": Doubles(), "ntt": Fields()}
 _LONGER_LENGTHS = 1.2
 """A length up to this much longer than the shortest can be faster, by having a better shape."""
 

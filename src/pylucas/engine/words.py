@@ -22,6 +22,12 @@ def weight_numerators(exponent: int, length: int, words: Integers) -> Integers:
     return words * -exponent % length
 
 
+def word_bits(exponent: int, length: int, chunks: Integers, count: int) -> tuple[Integers, Integers]:
+    """For words 0 to `count` after each of these, return the first bit relative to the first word's, and e."""
+    numerators = weight_numerators(exponent, length, chunks)[:, None] - exponent * np.arange(count + 1)
+    return -(numerators // length), numerators % length
+
+
 def powers_of_two(numerators: Integers, denominator: int, divisor: int = 1) -> NDArray[np.float64]:
     """Return 2^(numerator / denominator) / divisor, rounded once from extended precision."""
     return (np.exp2(numerators.astype(np.longdouble) / denominator) / divisor).astype(np.float64)

@@ -6,7 +6,6 @@ struct Point {
   double re, im;
 };
 typedef Point Factor;  // a point made ready to multiply by
-constexpr int POINT_BYTES = 16;
 
 // Points in any kind of memory.
 struct Array {

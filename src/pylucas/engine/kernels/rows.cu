@@ -7,9 +7,8 @@
 #include "transform.cuh"
 
 // w_M^(k c) factors over the digits of c, so it merges into the stages' twiddles: input i of stage s gains
-// w_M^(k span(s) i), which is entry factors_before(s) + i of row k's factors.
-constexpr int factors_before(int stage) { return stage ? factors_before(stage - 1) + radix(stage - 1) : 0; }
-constexpr int FACTORS = factors_before(LAST + 1), DIRECTIONS = UNITARY ? 1 : 2;
+// w_M^(k span(s) i), which is entry radix_sum(s) + i of row k's factors.
+constexpr int FACTORS = radix_sum(LAST + 1), DIRECTIONS = UNITARY ? 1 : 2;
 constexpr int DOWN = 0, UP = DIRECTIONS - 1;
 
 static_assert(2 * DIRECTIONS * FACTORS <= SPARE_SLOTS);
@@ -35,7 +34,7 @@ struct Rows {
   }
 
   template <int STAGE> INLINE Factor twiddle(int direction, u32 i, u32 group) const {
-    constexpr int FACTORS_BEFORE = factors_before(STAGE), TWIDDLES_BEFORE = twiddles_before(STAGE), GROUPS = groups(STAGE);
+    constexpr int FACTORS_BEFORE = radix_sum(STAGE), TWIDDLES_BEFORE = twiddles_before(STAGE), GROUPS = groups(STAGE);
     const Factor of_row = (spare_slots() + ((parity * DIRECTIONS + direction) * FACTORS + FACTORS_BEFORE + i)).read_factor(Plain());
     const Array table = Array::at(twiddle_table, DIRECTIONS * TWIDDLES) + direction * TWIDDLES;
     if constexpr (STAGE == 0) return of_row;
@@ -143,7 +142,7 @@ INLINE void rows_up(const Rows &rows, void *work) {
     x[0] = UNITARY ? reduced(x[0]) : x[0] * rows.twiddle<0>(UP, 0, 0);
     if (butterfly.lane && !rows.has_partner()) return;
     rows.locate(work, butterfly, [&](int i, Array place) {
-      place.write(Streamed(64 * i < rows.matrix.kept * Outer::R, 2), conjugate_if(butterfly.lane, x[i]));
+      place.write(Streamed(64 * i < rows.matrix.kept * Outer::R, 2), reduced(conjugate_if(butterfly.lane, x[i])));
     });
   });
 }

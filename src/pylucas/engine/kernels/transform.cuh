@@ -27,7 +27,8 @@ typedef Point Cell[LANES][LAST_RADIX];
 constexpr int twiddles_before(int stage) { return groups(stage) - radix(0); }
 constexpr int TWIDDLES = twiddles_before(LAST + 1), STAGED_TWIDDLES = twiddles_before(LAST);
 
-constexpr int SPARE_SLOTS = 128;
+constexpr int radix_sum(int stages) { return stages ? radix_sum(stages - 1) + radix(stages - 1) : 0; }
+constexpr int SPARE_SLOTS = (EXACT ? 4 : 2) * radix_sum(LAST + 1);
 INLINE Array tile() { return Array::at(shared_memory, TILE_SLOTS + STAGED_TWIDDLES + SPARE_SLOTS); }
 INLINE Array staged_twiddles() { return tile() + TILE_SLOTS; }  // for the stages between the first and the last
 INLINE Array spare_slots() { return staged_twiddles() + STAGED_TWIDDLES; }
