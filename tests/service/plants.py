@@ -6,6 +6,7 @@ Most are switched by the presence of a file beside the work folder, so that a te
 import builtins
 import errno
 import io
+import itertools
 import os
 import time
 from pathlib import Path
@@ -14,7 +15,8 @@ from pylucas.engine import choose
 from pylucas.engine.cpu import CpuEngine
 from pylucas.engine.protocol import DoesNotFitError
 from pylucas.errors import RunError, UsageError
-from pylucas.primality import jacobi, jacobi_symbol
+from pylucas.primality import jacobi, jacobi_symbol, prp
+from pylucas.primality.jobs import PAUSE
 from tests.support import REPOSITORY
 
 
@@ -95,6 +97,20 @@ def endless_tuning():
     _before_opening(tune)
 
 
+def endless_proof():
+    """The building of a proof stalls after its first steps."""
+    build = prp.build_proof
+
+    def planted(*arguments):
+        yield from itertools.islice(build(*arguments), 20)
+        print("Stalled.", flush=True)
+        while True:
+            time.sleep(0.02)
+            yield PAUSE
+
+    prp.build_proof = planted
+
+
 def small_cards():
     """No device has room above 4K, device 0 none above M5000, and device 6 none at all. Device 7 lacks CuPy."""
 
@@ -105,6 +121,18 @@ def small_cards():
             raise UsageError("CuPy is not installed.")
 
     _before_opening(refuse)
+
+
+def no_room_for_a_check():
+    """The engine's memory runs out when a PRP test first needs its third register."""
+    load = CpuEngine.load
+
+    def planted(self, register, value):
+        if register not in self._registers and len(self._registers) == 2:
+            raise DoesNotFitError(f"M{self.exponent} does not fit in the memory of the card.")
+        load(self, register, value)
+
+    CpuEngine.load = planted
 
 
 def slow_final_check(exponent, verdicts=()):

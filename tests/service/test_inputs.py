@@ -21,7 +21,7 @@ WORK_FILES = {
     "prime95-sections": ([10009, 9941, 9697], [1, 4, 5, 7, 8], []),
     "comments": ([9689, 10007, 10009], [1, 2, 3, 4], []),
     "key-forms": ([9689, 9697, 10007, 10009, 9941], [], []),
-    "fft-field": ([19937, 21701, 23209, 10007, 10009], [], []),
+    "fft-field": ([19937, 21701, 23209, 10007, 10009], [], [r"line \d: .*10007,1M.*too long.*using"]),
     "unsupported-types": ([9689, 9697, 10007], [2, 3, 5, 6], [f"line {n}: .*not supported" for n in (2, 3, 5, 6)]),
     "composite-exponent": ([9689, 10007], [2, 3], ["line 2: .*73 x 137", "line 3: .*9690 is not prime"]),
     "duplicate-line": ([9697, 9941, 10007], [], ["line 3: .*repeats line 1"]),
@@ -73,7 +73,6 @@ def test_work_file(folder, start, name):
     assert_warnings(service, warnings)
     if name == "fft-field":
         assert re.findall(r"n = (\d+)K", (folder / "results.txt").read_text()) == ["4", "8", "4", "1", "1"]
-        assert re.search(r"1024K .*M10007.* 1K|1M .*M10007.* 1K", service.output)
 
 
 def test_a_corrected_line_is_tested_without_a_restart(folder, start):

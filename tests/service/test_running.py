@@ -106,15 +106,14 @@ def test_a_signal_ends_the_wait_for_an_engine(folder, start):
 
 
 def test_a_signal_in_mid_proof_costs_only_the_proof_s_building(folder, start):
-    write_ini(folder, ProofPower=8)
-    service = start(4441, "--prp", prelude=plant("slow()"))
-    service.wait_for("Building and verifying")
-    (folder.parent / "slow").touch()
+    write_ini(folder, ProofPower=4)
+    service = start(4441, "--prp", prelude=plant("endless_proof()"))
+    service.wait_for("Stalled")
     service.stop()
     assert results(folder) == []
     assert "100.00% done" in start(4441, "--prp").finish()
     assert results(folder) == [(4441, prp_res64(4441), None)]
-    start("verify", "proof/4441-8.proof").finish()
+    start("verify", "proof/4441-4.proof").finish()
 
 
 def test_the_clock_alone_brings_checkpoints(folder, start):
@@ -168,6 +167,13 @@ def test_a_line_that_cannot_run_holds_up_only_itself(folder, start):
     too_large, no_start = service.warnings
     assert re.search(r"line 1: .*does not fit", too_large)
     assert re.search(r"line 2: .*M1013.cert is missing", no_start)
+
+
+def test_memory_that_runs_out_in_mid_test_holds_up_only_that_line(folder, start):
+    (folder / "worktodo.txt").write_text("PRP=1,2,1013,-1\nTest=1009\n")
+    assert "does not fit" in start("--exit-when-idle", prelude=plant("no_room_for_a_check()")).finish()
+    start("--exit-when-idle").finish()
+    assert results(folder) == [(1009, lucas_res64(1009), None), (1013, prp_res64(1013), None)]
 
 
 def test_a_single_exponent_that_does_not_fit_is_an_error(start):

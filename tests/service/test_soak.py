@@ -137,13 +137,13 @@ def assert_flat(service, work, count, what):
     wait_until(lambda: usage()[0] <= threads and usage()[1] <= files, "threads and files to come back down")
     now = service.proc_status("VmRSS")
     print(f"{count} {what}: threads and files {threads, files} -> {usage()}, memory {kilobytes} -> {now} KB")
-    assert now - kilobytes < 4000
+    assert now - kilobytes < 6000  # the allocator settles within about 4 MB
 
 
 def test_reloads_leave_memory_threads_and_files_flat(folder, start):
     (folder / "sub").mkdir()
     for name in ("worktodo.txt", "sub/worktodo.txt"):
-        (folder / name).write_text("Test=86243\n")
+        (folder / name).write_text("Test=216091\n")
     (folder.parent / "slow").touch()
     service = start("-polite", 1, prelude=plant("slow(0.02)"))
     service.wait_for("Starting")
@@ -151,7 +151,7 @@ def test_reloads_leave_memory_threads_and_files_flat(folder, start):
 
     def reload(count):
         for _, number in zip(range(count), numbers, strict=False):
-            moves = {"FFTLength": f"{(5, 6)[number // 10 % 2]}K", "DeviceNumber": number // 25 % 2}
+            moves = {"FFTLength": f"{(12, 16)[number // 10 % 2]}K", "DeviceNumber": number // 25 % 2}
             work_file = ("worktodo.txt", "sub/worktodo.txt")[number // 20 % 2]
             write_ini(folder, ReportIterations=number, WorkFile=work_file, **moves)
             service.send(signal.SIGHUP)

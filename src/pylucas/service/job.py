@@ -22,6 +22,8 @@ class Job:
     store: LucasCheckpoints | PrpCheckpoints | CertCheckpoints
     work_path: Path | None = None
     """The work file in which its line was last seen, if it came from one."""
+    length_source: str | None = None
+    """The file, number and text of its line, if that names a length."""
     checkpoint_time: float | None = None
 
     @property

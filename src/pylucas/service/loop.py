@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from pylucas.engine.choose import neighbour_length
 from pylucas.engine.protocol import DoesNotFitError
-from pylucas.engine.request import EngineRequest
+from pylucas.engine.request import EngineRequest, Listener
 from pylucas.primality.base import SuspectHardwareError
 from pylucas.service.context import Context
 from pylucas.service.controls import Controls
@@ -83,9 +83,15 @@ class Loop:
             line = stop_line(signal_name, runner.test.history.seconds) if runner else f"{signal_name} caught, stopping."
             self._context.notices.info(line)
             return False
-        if runner := self._foremost() or self._begin():
+        if (runner := self._foremost() or self._begin()) is None:
+            return self._rest()
+        try:
             return self._work(runner)
-        return self._rest()
+        except DoesNotFitError as reason:  # also in mid-test, since a register takes memory when it is first used
+            self._runners.remove(runner)
+            runner.abandon()
+            self._supply.refuse(runner.job, reason)
+            return True
 
     def _attend(self) -> None:
         self._controls.attend()
@@ -185,15 +191,17 @@ class Loop:
             if self._controls.stop_signal or self._wish(runner) != before:
                 raise _OvertakenError
 
-        try:
-            with suppress(_OvertakenError):
-                runner.attach(self._seat.open(request, pulse, is_under_way=bool(runner.engine_name)))
-                self._engine_is_for = self._seat.proven, wish[1]
-                self._context.notices.info("\n".join(start_lines(runner.progress, self._seat.proven.card)))
-        except DoesNotFitError as reason:
-            self._runners.remove(runner)
-            test.close()
-            self._supply.refuse(runner.job, reason)
+        def notify(message: str) -> None:
+            source = runner.job.length_source
+            if source and request.length == runner.job.assignment.length and message.startswith("The FFT length"):
+                self._context.notices.warn(f"{source}: {message}")
+            else:
+                self._context.notices.info(message)
+
+        with suppress(_OvertakenError):
+            runner.attach(self._seat.open(request, Listener(notify, pulse), is_under_way=bool(runner.engine_name)))
+            self._engine_is_for = self._seat.proven, wish[1]
+            self._context.notices.info("\n".join(start_lines(runner.progress, self._seat.proven.card)))
 
     def _save_all(self) -> None:
         for runner in self._runners:

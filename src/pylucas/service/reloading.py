@@ -1,7 +1,6 @@
 """The settings in force: the ini as last saved, under the flags, under the keys that were pressed."""
 
 import threading
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -29,6 +28,7 @@ class LiveSettings(Worker):
         self._watcher = Watcher(self.bell.ring)
         self._pressed: dict[str, Any] = {}
         self._lock = threading.Lock()
+        self._is_asked = threading.Event()
         self._stamp = self._look()
         self._ini = IniFile(self.path, dict(context.options.overrides))
         self._say(self._ini.load())
@@ -37,6 +37,7 @@ class LiveSettings(Worker):
 
     def ask_reload(self) -> None:
         self.reloads_asked += 1
+        self._is_asked.set()
         self.bell.ring()
 
     def press(self, changes: Mapping[str, object]) -> None:
@@ -47,8 +48,8 @@ class LiveSettings(Worker):
 
     def _step(self) -> float:
         self._watcher.follow(self.path)
-        if self.reloads_asked == self.reloads_done:
-            self._wait_for_quiet()
+        self._wait_for_quiet()
+        self._is_asked.clear()
         asked = self.reloads_asked
         self._say(self._ini.reload())
         changes = self._adopt(self._ini.settings)
@@ -74,9 +75,8 @@ class LiveSettings(Worker):
         """A file that is half saved would put the keys of its other half back to their defaults."""
         for _ in range(_MOST_WAITS_FOR_QUIET):
             before, self._stamp = self._stamp, self._look()
-            if self._stamp == before or self.reloads_asked != self.reloads_done:
+            if self._stamp == before or self._is_asked.wait(_QUIET_SECONDS):
                 return
-            time.sleep(_QUIET_SECONDS)
 
     def _look(self) -> tuple[int, int, int] | None:
         try:

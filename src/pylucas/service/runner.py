@@ -76,6 +76,11 @@ class Runner:
             if self.test.outcome is None:
                 self.save()
 
+    def abandon(self) -> None:
+        self.test.close()
+        if self.engine is not None:
+            self.engine.close()
+
     def advance(self, settings: Settings) -> None:
         test, before = self.test, self.test.iteration
         self.job.want_proof_power(settings.proof_power)

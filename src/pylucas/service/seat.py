@@ -1,7 +1,6 @@
 """The card and engine that this instance runs on, and changing them without losing the test."""
 
 import socket
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from pylucas.device import cards
@@ -64,25 +63,24 @@ class Seat:
         if settings.print_device_info != self._describes:
             self._describe(settings)
 
-    def open(self, request: EngineRequest, pulse: Callable[[], None], is_under_way: bool) -> Engine:
+    def open(self, request: EngineRequest, listener: Listener, is_under_way: bool) -> Engine:
         """If a new place turns out not to work, go back to the last that did.
 
         Too little memory is the place's fault only for a test that was under way elsewhere.
         """
         place = self.place
         try:
-            return self._open(request, pulse)
+            return self._open(request, listener)
         except (UsageError, RunError) as error:
             if place == self.proven or (isinstance(error, DoesNotFitError) and not is_under_way):
                 raise
             self._context.notices.warn(f"{error} Carrying on with {self.proven}.")
         self._move(self.proven)
-        return self._open(request, pulse)
+        return self._open(request, listener)
 
-    def _open(self, request: EngineRequest, pulse: Callable[[], None]) -> Engine:
+    def _open(self, request: EngineRequest, listener: Listener) -> Engine:
         place = self.place
         request = replace(request, engine=place.engine, device=place.device)
-        listener = Listener(self._context.notices.info, pulse)
         try:
             engine = open_engine(request, listener)
         except UsageError as error:

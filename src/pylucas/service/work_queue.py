@@ -109,8 +109,11 @@ class WorkQueue(Supply):
         ours = [line for line in assignments if line.exponent in self._held]
         for job in filter(None, self._held.values()):
             if job.test.outcome is None and (same := [line for line in ours if line.is_same_work(job.assignment)]):
-                job.assignment = next((line for line in same if line == job.assignment), same[0])
-                job.work_path = self._path
+                self._tie(job, next((line for line in same if line == job.assignment), same[0]))
+
+    def _tie(self, job: Job, line: Assignment) -> None:
+        job.length_source = self._file.describe(line) if line.length else None
+        job.assignment, job.work_path = line, self._path
 
     def _recover(self) -> None:
         for exponent in unfinished(self._context.folder.path):
@@ -156,7 +159,7 @@ class WorkQueue(Supply):
             self.bell.ring()
             return None
         job = self._open(listed)
-        job.work_path = self._path
+        self._tie(job, listed)
         return job
 
     def _refuse(self, line: Assignment, reason: UsageError, seconds: float) -> None:
