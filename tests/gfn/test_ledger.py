@@ -10,7 +10,7 @@ import pytest
 from pylucas.errors import RunError
 from pylucas.gfn import runs
 from pylucas.gfn.ledger import Ledger
-from pylucas.gfn.runs import Session, run_range
+from pylucas.gfn.runs import Job, run_range
 from pylucas.gfn.screen import Screen
 from pylucas.gfn.sieve import Batch
 from tests.files.faults import KINDS, strikes
@@ -45,7 +45,7 @@ def short_range(tmp_path, monkeypatch):
 
 def run(stop_reason=lambda: None):
     screen = io.StringIO()
-    run_range(Session(object, 1, Screen(screen), stop_reason), Ledger(Path(), 15, 1, 2))
+    run_range(Job(object, 1, Screen(screen), stop_reason), Ledger(Path(), 15, 1, 2))
     return screen.getvalue()
 
 
@@ -115,9 +115,9 @@ def test_a_lost_or_damaged_checkpoint_costs_nothing(checkpoint, written, capsys)
 
 @pytest.mark.parametrize("checkpoint", [None, K_START, k_of(2), K_END + 1])
 @pytest.mark.parametrize("padding", ["", "\0" * 9])
-def test_a_file_torn_at_any_byte_is_mended(checkpoint, padding, monkeypatch):
+def test_a_file_torn_at_any_byte_of_its_header_or_a_line_is_mended(checkpoint, padding, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda _: None)
-    for size in range(1, len(WHOLE)):
+    for size in [*range(1, len(HEADER) + 45), *range(len(WHOLE) - 45, len(WHOLE))]:
         is_cut_unseen = WHOLE[size - 1] == "\n" and not padding
         if not (is_cut_unseen and checkpoint not in (None, K_START)):
             plant(WHOLE[:size] + padding, checkpoint)

@@ -48,6 +48,7 @@ def test_filter_and_stepping_agree_over_a_range_and_with_the_formula(card, tmp_p
         (tmp_path / method).mkdir()
         monkeypatch.chdir(tmp_path / method)
         assert main(["gfn", "22", "2000", str(end), "--method", method]) == 0
+        assert Path(f"c22_2000P_{end}P.txt").read_text() == str((end * P >> 23) + 1), "the run was stopped"
         files.append(Path(f"f22_2000P_{end}P.txt").read_text())
     expected = 1e9 * math.log(math.log(end * P, 2000 * P))
     assert files[0] == files[1]

@@ -18,7 +18,7 @@ from pylucas.gfn.cpu import CpuSearcher
 from pylucas.gfn.fastest import CardSearcher
 from pylucas.gfn.gpu import METHODS
 from pylucas.gfn.ledger import Ledger
-from pylucas.gfn.runs import ExitFlag, Session, run_bench, run_range, run_window
+from pylucas.gfn.runs import ExitFlag, Job, run_bench, run_range, run_window
 from pylucas.gfn.screen import Screen
 from pylucas.gfn.search import Searcher
 from pylucas.service.signals import Bell, Signals
@@ -56,16 +56,16 @@ def run(arguments: list[str]) -> int:
             return "Found exit flag file" if flag.is_raised() else None
 
         opener = _choose_processor(options, screen)
-        session = Session(opener, 0.1 * 2 ** ((options.letters["B"] - 5) / 2), screen, stop_reason)
+        job = Job(opener, 0.1 * 2 ** ((options.letters["B"] - 5) / 2), screen, stop_reason)
         if flag.is_stale:
             screen.warn(f"Ignoring {flag.path}, which is older than this run; touch it to stop.")
         try:
             if options.bench:
-                run_bench(session, options.n)
+                run_bench(job, options.n)
             elif options.window is not None:
-                run_window(session, options.window)
+                run_window(job, options.window)
             else:
-                run_range(session, Ledger(Path(), options.n, *options.range))
+                run_range(job, Ledger(Path(), options.n, *options.range))
         except OutOfGpuMemoryError:
             raise RunError("The card has too little free memory for the sieve.") from None
         finally:

@@ -6,7 +6,7 @@ from time import perf_counter
 from pylucas.device.gpu import Gpu
 from pylucas.errors import RunError, UsageError
 from pylucas.gfn.candidates import Span
-from pylucas.gfn.gpu import METHODS, GpuSearch, Method
+from pylucas.gfn.gpu import METHODS, GpuSearch, Method, programs
 from pylucas.gfn.search import Findings, find_fault
 from pylucas.gfn.sieve import first_batch
 
@@ -50,6 +50,7 @@ class CardSearcher:
 
     def _race(self, methods: list[Method], course: Span) -> Method:
         """The methods also check each other. What one finds is verified, so one that finds less has missed some."""
+        self._gpu.compile([program for method in methods for program in programs(method, course.width)], lambda: None)
         runs = {method: self._time(method, course) for method in methods}
         faults = {method: find_fault(course, findings) for method, (_, findings) in runs.items()}
         counts = {m: (len(findings.factors), findings.primes) for m, (_, findings) in runs.items() if not faults[m]}
@@ -62,7 +63,7 @@ class CardSearcher:
         return min(sound, key=lambda method: runs[method][0])
 
     def _time(self, method: Method, course: Span) -> tuple[float, Findings]:
-        """Run twice, as the first run also compiles and loads the kernels, and wakes the card's clock."""
+        """Run twice, as the first run also loads the kernels, and wakes the card's clock."""
         for _ in range(2):
             started = perf_counter()
             self._search.start(course, method)

@@ -85,7 +85,7 @@ class GpuSearch:
         self._tally = gpu.allocate(4 * (2 + MAX_ROUNDS))
         self._kernels: dict[tuple[Method, int], dict[str, Kernel]] = {}
 
-    def load(self, method: Method, bits: int) -> dict[str, Kernel]:
+    def _load(self, method: Method, bits: int) -> dict[str, Kernel]:
         if (method, bits) not in self._kernels:
             sieve, search = programs(method, bits)
             self._kernels[method, bits] = self._gpu.load(sieve) | self._gpu.load(search)
@@ -105,7 +105,7 @@ class GpuSearch:
             self._launch_round(span.from_k(first).head(count), method, index)
 
     def _launch_round(self, span: Span, method: Method, index: int) -> None:
-        kernels = self.load(method, span.width)
+        kernels = self._load(method, span.width)
         buffers = (self._primes.address, self._hits.address, self._tally.address)
         capacities = (self._primes.size // PRIME_BYTES, self._hits.size // HIT_BYTES)
         reach = (MAX_BASE << 31) // span.low + 1

@@ -21,7 +21,9 @@ BENCH_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class Session:
+class Job:
+    """What every kind of run needs."""
+
     open_searcher: Callable[[], Searcher]
     batch_seconds: float
     screen: Screen
@@ -61,8 +63,8 @@ class ExitFlag:
             return None
 
 
-def run_range(session: Session, ledger: Ledger) -> None:
-    screen = session.screen
+def run_range(job: Job, ledger: Ledger) -> None:
+    screen = job.screen
     screen.line(header(ledger.range.n).removesuffix("\n"))
     screen.line(f"Using factor file '{ledger.factor_path}'\nUsing checkpoint file '{ledger.checkpoint_path}'")
     with ledger.opened(screen.warn):
@@ -73,36 +75,36 @@ def run_range(session: Session, ledger: Ledger) -> None:
             screen.line(f"Resuming from checkpoint value {ledger.remaining.low}")
         progress = Progress(ledger.range, ledger.remaining)
         try:
-            _record(session, ledger, progress)
+            _record(job, ledger, progress)
         finally:
             ledger.save()
     screen.line(progress.summary())
 
 
-def _record(session: Session, ledger: Ledger, progress: Progress) -> None:
+def _record(job: Job, ledger: Ledger, progress: Progress) -> None:
     """Save after the first batch, which is too short to tell the speed, and then save and report every few seconds."""
     due = 0.0
     shown: list[Factor] = []
-    for batch in session.batches(ledger.remaining):
+    for batch in job.batches(ledger.remaining):
         ledger.add(batch)
         progress.add(batch)
         shown += batch.factors[: FACTORS_SHOWN - len(shown)]
         if time.monotonic() >= due or not ledger.remaining:
             ledger.save()
-            session.screen.factors(factor_lines(ledger.range.n, shown))
+            job.screen.factors(factor_lines(ledger.range.n, shown))
             status = progress.status()
             if due or not ledger.remaining:
-                session.screen.status(status, progress.share)
-            elif session.screen.has_bar:
-                session.screen.status("", progress.share)
+                job.screen.status(status, progress.share)
+            elif job.screen.has_bar:
+                job.screen.status("", progress.share)
             due, shown = time.monotonic() + REPORT_SECONDS, []
 
 
-def run_window(session: Session, window: Span) -> None:
+def run_window(job: Job, window: Span) -> None:
     """Print the factor lines, and nothing else, on standard output."""
-    progress, screen = Progress(window, window), session.screen
+    progress, screen = Progress(window, window), job.screen
     due = time.monotonic() + REPORT_SECONDS
-    for batch in session.batches(window) if window else ():
+    for batch in job.batches(window) if window else ():
         progress.add(batch)
         if sys.stdout.isatty() and batch.factors:
             screen.clear()
@@ -115,21 +117,21 @@ def run_window(session: Session, window: Span) -> None:
         screen.warn(f"The window was searched only below p = {progress.next_p}.")
 
 
-def run_bench(session: Session, n: int) -> None:
+def run_bench(job: Job, n: int) -> None:
     """Time the production loop, with its checks, once its batches have grown to full size."""
-    searcher = session.open_searcher()
+    searcher = job.open_searcher()
     methods: dict[int, str] = {}
     for start in BENCH_STARTS:
         span = Span.between(n, start, 2 * start).by_width()[0]
-        batches = sieve(searcher, span, session.batch_seconds, Listener(methods.__setitem__, session.screen.warn))
+        batches = sieve(searcher, span, job.batch_seconds, Listener(methods.__setitem__, job.screen.warn))
         next(batches)
-        warm = _run_for(batches, max(3 * session.batch_seconds, BENCH_SECONDS / 4))
+        warm = _run_for(batches, max(3 * job.batch_seconds, BENCH_SECONDS / 4))
         started = time.monotonic()
         last = _run_for(batches, BENCH_SECONDS)
         rate = (last.span.high - warm.span.high) / PETA * 86400 / (time.monotonic() - started)
-        session.screen.line(f"n={n} {span.core} bit core at {start // PETA}P: {rate:.2f} P/day ({methods[span.core]})")
-        if reason := session.stop_reason():
-            session.screen.line(reason)
+        job.screen.line(f"n={n} {span.core} bit core at {start // PETA}P: {rate:.2f} P/day ({methods[span.core]})")
+        if reason := job.stop_reason():
+            job.screen.line(reason)
             return
 
 

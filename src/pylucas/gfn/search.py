@@ -48,7 +48,7 @@ def find_fault(batch: Span, findings: Findings) -> str | None:
     if _is_far_below(findings.primes, batch.expected_primes):
         return f"{findings.primes} primes were found where {batch.expected_primes:.0f} are expected"
     expected = findings.primes * 2**batch.n * (MAX_BASE / 2) / high
-    if _is_far_below(len(findings.factors), expected):
+    if _is_far_below(len(findings.factors), 0.95 * expected):  # a small p's many bases are not quite independent
         return f"{len(findings.factors)} factors were found where {expected:.0f} are expected"
     return None
 

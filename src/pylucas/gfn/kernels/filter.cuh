@@ -5,10 +5,9 @@
 // it within HALF_BOUND / p of an integer. A thread takes a chain and keeps every f_lj in registers. The few a that
 // pass are redone exactly.
 //
-// The including file defines the arithmetic: COLUMNS, LIMBS, LIMB_BITS, Fraction, to_fraction and passes.
+// The including file defines the arithmetic: LOG_COLUMNS, COLUMNS, LIMBS, LIMB_BITS, Fraction, to_fraction and passes.
 #pragma once
 
-constexpr int LOG_COLUMNS = COLUMNS == 64 ? 6 : COLUMNS == 32 ? 5 : 4;
 constexpr int SUSPECTS = 56;  // a chain seldom has more, so the threads of a warp redo theirs together
 
 // Returns whether each row came round to its negative, as w^COLUMNS = -1 demands.
@@ -72,7 +71,7 @@ __device__ bool search_chain(const Round &round, const Chain &chain, u32 index) 
   return planted_found && table_closes && a == modulus.times(chain.start, w);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS) search_roots(Round round) {
+extern "C" __global__ void __launch_bounds__(THREADS, 2) search_roots(Round round) {
   for (u32 index = blockIdx.x * THREADS + threadIdx.x; index < round.chain_count(); index += gridDim.x * THREADS)
     if (search_chain(round, Chain(round, index), index)) atomicAdd(&round.tally->sound_chains, 1);
 }

@@ -3,10 +3,8 @@
 
 constexpr int LIMBS = BITS <= 68 ? 2 : 3;
 constexpr int LIMB_BITS = (BITS + LIMBS - 1) / LIMBS;
-#ifndef COLUMNS
-constexpr int COLUMNS = LIMBS == 2 ? 32 : 16;
-constexpr int MIN_BLOCKS = 2;
-#endif
+constexpr int LOG_COLUMNS = LIMBS == 2 ? 5 : 4;  // the table may take 128 registers
+constexpr int COLUMNS = 1 << LOG_COLUMNS;
 
 // 2^64 f, with f in [-1/2, 1/2] and wrong by at most 2^-54.
 typedef double Fraction;

@@ -3,10 +3,8 @@
 
 constexpr int LIMBS = BITS <= 68 ? 4 : 5;
 constexpr int LIMB_BITS = (BITS + LIMBS - 1) / LIMBS;
-#ifndef COLUMNS
-constexpr int COLUMNS = 32;
-constexpr int MIN_BLOCKS = 2;
-#endif
+constexpr int LOG_COLUMNS = 5;
+constexpr int COLUMNS = 1 << LOG_COLUMNS;
 
 // floor(2^32 f)
 typedef u32 Fraction;

@@ -4,10 +4,8 @@
 #include "batch.cuh"
 #include "tile.cuh"
 
-#ifndef LOG_COLUMNS
 constexpr int LOG_COLUMNS = 7;
-constexpr int MIN_BLOCKS = 16;
-#endif
+constexpr int MIN_BLOCKS = 16;  // four warps to a scheduler hide the latency of the tensor cores
 constexpr int COLUMNS = 1 << LOG_COLUMNS;
 constexpr int TILES = COLUMNS / 16;
 constexpr int PLANT_EVERY = 8;
@@ -152,6 +150,7 @@ __device__ bool finds_planted_hits(const Job &job, const FractionTile (&table)[T
 }
 
 // Returns whether this lane finds the chain sound: the table closes, and its terms end at their start times w.
+// Planting costs one more pass of the filter, where a chain at n = 15 has four, so only some chains have it.
 __device__ bool search_chain(const Round &round, u32 job_index, int log_length, u32 seed) {
   const Job &job = work.jobs[job_index];
   const Modulus modulus = job.modulus;

@@ -4,10 +4,10 @@
 // to bits 18 q to 18 q + 17 of a, which make four signed limbs of 5, 4, 5 and 4 bits. The last limb of all lies above
 // bit 68, so it is constant, and serves to start the sum from 160.
 //
-// Each f is rounded to 24 bits and split into two halves of 12, so every product is exact. The limbs' sizes add up to at
-// most 184, which keeps the sum in [68, 252], where the low 16 bits of a float are fraction, in units of 2^-16 or 2^-17.
-// The products of the low halves are summed first. Those of the high halves are multiples of 2^-12, so whichever way the
-// card rounds, it only moves the result to a neighbouring multiple of 2^-16.
+// Each f, taken in [-1/2, 1/2], is rounded to 24 bits and split into two parts of 12, so every product is exact. The
+// limbs' sizes add up to at most 184, which keeps the sum in [68, 252]. There the low 16 bits of a float are fraction,
+// in units of 2^-16 or 2^-17. The products of the low parts are summed first. Those of the high parts are multiples of
+// 2^-12, so whichever way the card rounds, it only moves the result to a neighbouring multiple of 2^-16.
 // Fractions are scaled by 2^10 and limbs by 2^-9, so that no factor is denormal.
 #pragma once
 #include "number.cuh"
@@ -34,7 +34,8 @@ __device__ inline u32 half_pair_fma(u32 a, u32 b, u32 c) {
 // sum += a b, for matrices of 16 by 16 and 16 by 8 halves that are spread over the warp as mma.m16n8k16 demands.
 __device__ inline void multiply_matrices(float (&sum)[4], const u32 (&a)[4], const u32 (&b)[2]) {
 #if __CUDA_ARCH__ >= 800
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
 #else
   asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%8}, {%0, %1, %2, %3};"
       "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%6, %7}, {%9}, {%0, %1, %2, %3};"
