@@ -18,13 +18,13 @@ set -u
 # Slurm shows a task only its own card, which is then number 0. With no card the number just names the instance.
 if [ -n "${CUDA_VISIBLE_DEVICES:-}" ]; then device=0; else device=${SLURM_ARRAY_TASK_ID:-0}; fi
 
+out_of_time=false
+trap 'out_of_time=true; kill -TERM $!' USR1
+# Cancelled or pre-empted: stay until the checkpoint is written, and leave requeueing to Slurm.
+trap 'out_of_time=false; kill -TERM $!' TERM
+
 "${PYLUCAS:-pylucas}" --exit-when-idle -d "$device" "$@" </dev/null &
 pylucas=$!
-
-out_of_time=false
-trap 'out_of_time=true; kill -TERM $pylucas' USR1
-# Cancelled or pre-empted: stay until the checkpoint is written, and leave requeueing to Slurm.
-trap 'kill -TERM $pylucas' TERM
 
 # A trapped signal interrupts wait, so go on until the process has really ended.
 while kill -0 $pylucas 2>/dev/null; do wait $pylucas; done

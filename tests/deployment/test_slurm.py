@@ -46,6 +46,20 @@ def test_a_signal_checkpoints_and_only_the_time_limit_requeues(number, calls, ta
     assert (tmp_path / "scontrol.log").read_text() == calls
 
 
+def test_a_task_cancelled_during_its_last_checkpoint_stays_cancelled(task, tmp_path, monkeypatch):
+    slow = "trap 'touch saving' TERM; touch started; until [ -e saved ]; do sleep 0.02; done"
+    stub_program("pylucas", slow, tmp_path, monkeypatch)
+    with task() as script:
+        wait_until((tmp_path / "started").exists)
+        for number in (signal.SIGUSR1, signal.SIGTERM):
+            script.send_signal(number)
+            wait_until((tmp_path / "saving").exists)
+            (tmp_path / "saving").unlink()
+        (tmp_path / "saved").touch()
+        assert script.wait(PATIENCE) == 0
+    assert not (tmp_path / "scontrol.log").exists()
+
+
 def test_a_task_that_runs_out_of_work_ends_without_requeueing(task, tmp_path):
     append(tmp_path / "worktodo.txt", "Test=1279\n")
     with task() as script:
