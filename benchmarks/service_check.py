@@ -11,6 +11,7 @@ import csv
 import json
 import re
 import signal
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -22,7 +23,7 @@ import pynvml
 
 from pylucas.device import cards
 from pylucas.files.settings import shipped_ini
-from tests.service.process import Service, cpu_seconds, lucas_res64, prp_res64, results, wait_until
+from tests.service.process import Service, append, cpu_seconds, lucas_res64, primes_from, prp_res64, results, wait_until
 
 CUDALUCAS_MICROSECONDS = {57885161: 149.2, 82589933: 232.0, 120218741: 342.4, 332192831: 982.1}
 BARE_CONTEXT = """
@@ -148,6 +149,22 @@ class Check:
         with Service(folder, "verify", next(folder.glob("proof/*.proof"))) as verifier:
             self._holds("its proof is valid", verifier.process.wait() == 0)
 
+    def waits(self, folder):
+        """What an idle service costs, how soon it answers, and the pause between two tests."""
+        with Service(folder, *self.flags) as service:
+            service.wait_for("No work is left")
+            cpu = cpu_seconds(service.pid)
+            time.sleep(5)
+            self._at_most("CPU while idle", 100 * (cpu_seconds(service.pid) - cpu) / 5, 1, "% of a core")
+            ini = folder / "CUDALucas.ini"
+            ini.write_text(ini.read_text().replace("ReportIterations=10000", "ReportIterations=20000"))
+            self._at_most("saved ini to reload", _seconds_until(service, "Reloaded"), 2, "s")
+            append(folder / "worktodo.txt", "".join(f"Test={exponent}\n" for exponent in primes_from(1300, 21)))
+            self._at_most("appended line to its start", _seconds_until(service, "Starting"), 2, "s")
+            pauses = [service.wait_for(r"^M\( ") and _seconds_until(service, "Starting") for _ in range(20)]
+            self._at_most("result to next start, median", statistics.median(pauses), 0.1, "s")
+            service.stop()
+
     def _steady_state(self, service, exponent):
         cpu, wall = cpu_seconds(service.pid), time.monotonic()
         report = _next_report(service)
@@ -196,12 +213,18 @@ def _next_report(service):
     return Report(int(match[1]), int(match[2], 16), 1000 * float(match[3]))
 
 
+def _seconds_until(service, pattern):
+    started = time.monotonic()
+    service.wait_for(pattern)
+    return time.monotonic() - started
+
+
 def _peak_kilobytes(pid):
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
 
 
 def main():
-    items = ("record", "others", "ends", "prp", "proof")
+    items = ("record", "others", "ends", "prp", "proof", "waits")
     listing = "\n".join(f"  {item:<8}{getattr(Check, item).__doc__}" for item in items)
     parser = argparse.ArgumentParser(description=__doc__, epilog=listing, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("items", nargs="*", metavar="ITEM")

@@ -111,6 +111,17 @@ def endless_proof():
     prp.build_proof = planted
 
 
+def emulated_cards():
+    """Three cards, on which the real kernels run in the emulator."""
+    import pytest
+
+    from tests.emulator import EmulatedGpu
+    from tests.fake_nvml import install_cards
+
+    install_cards(pytest.MonkeyPatch())
+    choose.open_gpu = lambda bus: EmulatedGpu()
+
+
 def small_cards():
     """No device has room above 4K, device 0 none above M5000, and device 6 none at all. Device 7 lacks CuPy."""
 

@@ -17,7 +17,7 @@ def test_gpu_memory_stays_flat_over_tests_of_mixed_lengths(folder, start):
     """Each round has the same lengths, so only a leak can make the last one end with more in use than the first."""
     handle = pynvml.nvmlDeviceGetHandleByIndex(cards.find_card("0").number)
     write_ini(folder, Engine="gpu")
-    service, lengths, used = start(), (4, 5, 6, 8), []
+    service, lengths, used = start(), (1, 2, 3, 4), []
     exponents = primes_from(16500, soak_count(12, 200))
     for done in range(0, len(exponents), len(lengths)):
         lines = (f"Test={exponent},{length}K\n" for exponent, length in zip(exponents[done:], lengths, strict=False))
@@ -29,7 +29,8 @@ def test_gpu_memory_stays_flat_over_tests_of_mixed_lengths(folder, start):
     assert used[-1] - used[0] <= 2**21
     assert [exponent for exponent, *_ in results(folder)] == exponents
     assert results(folder)[-1][1] == lucas_res64(exponents[-1])
-    assert not service.warnings
+    assert len(set(re.findall(r"n = \d+K", (folder / "results.txt").read_text()))) == len(lengths)
+    assert "Going back" not in service.output
 
 
 def test_a_reload_moves_a_test_between_engines(folder, start):

@@ -7,6 +7,8 @@ import socket
 import pytest
 
 from pylucas.device import cards
+from pylucas.service.instances import read_statuses
+from tests.fake_nvml import UUIDS
 from tests.service.plants import plant
 from tests.service.process import append, lucas_res64, prp_res64, results, wait_until, write_ini
 
@@ -68,6 +70,23 @@ def test_a_new_length_or_device_moves_the_running_test(folder, start, slow, flag
     assert results(folder) == [(9697, judge(9697), None)]
     reported = [int(line.split()[1]) for line in service.lines if line.startswith("Iteration")]
     assert reported == list(range(10, 9695, 10))
+
+
+def test_a_test_moves_between_cards_and_engines(folder, start, slow):
+    write_ini(folder, Engine="auto", PrintDeviceInfo=1)
+    service = start(9697, "-x", 5, "-polite", 1, prelude=plant("emulated_cards()", "slow(0.02)"))
+    service.wait_for("Device Name +Tesla T4")
+    service.wait_for(r"on card 0 \(Tesla T4\)")
+    service.wait_for("^Iteration")
+    for engine, device, where in [("cufft", UUIDS[1], " on card 1"), ("cpu", 0, " for")]:
+        write_ini(folder, Engine=engine, DeviceNumber=device)
+        service.wait_for(f"Using the {engine} engine{where}")
+        iteration, res64 = service.wait_for(r"^Iteration (\d+) / 9697, (\w+)").groups()
+        assert int(res64, 16) == lucas_res64(9697, int(iteration))
+    wait_until(lambda: [status.name for status in read_statuses(folder) if status.running] == ["cpu 0"])
+    assert {status.state for status in read_statuses(folder) if status.card} == {"stopped"}
+    service.stop()
+    assert not service.warnings
 
 
 def test_a_line_s_length_beats_the_flag_which_beats_the_ini(folder, start, slow):
