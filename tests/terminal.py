@@ -24,7 +24,8 @@ class Terminal:
         self.process = subprocess.Popen(
             [sys.executable, "-S", "-c", _TAKE_TERMINAL, *command],
             cwd=cwd,
-            env=os.environ | {"TERM": "xterm", "PYTHONIOENCODING": "utf-8"},
+            # Parallel test workers inherit a COLUMNS, which would beat the terminal's own width.
+            env=os.environ | {"TERM": "xterm", "PYTHONIOENCODING": "utf-8", "COLUMNS": ""},
             start_new_session=True,
             **dict.fromkeys(("stdin", "stdout", "stderr"), self._device),
         )

@@ -28,7 +28,8 @@ WORK_FILES = {
     "half-typed": (
         [9689, 10007],
         [2, 3, 4, 6],
-        ["line 2: .*no exponent", "line 3: .*no exponent", "line 4: .*Tset", "line 6: .*no exponent"],
+        # The unterminated line is judged late, when finished lines above it may have gone.
+        ["line 2: .*no exponent", "line 3: .*no exponent", "line 4: .*Tset", 'line [456]: .*10009B3E".*no exponent'],
     ),
 }
 
