@@ -6,7 +6,7 @@ from statistics import NormalDist
 
 # Round-off has the deviation scale * 4^b sqrt(N log2 N), for N words of b bits. These are log2(scale), as measured
 # in the words with the largest deviation.
-_ROUNDOFF_SCALE = {"fused": -54.6, "cufft": -53.9, "cpu": -54.3}
+_ROUNDOFF_SCALE = {"fused": -54.72, "cufft": -53.9, "cpu": -54.1}
 _ALARM = 0.35
 """The round-off that makes a test go back, with the default settings, which measure one iteration in 100."""
 _ALARMS_IN_A_TEST = 3

@@ -89,7 +89,7 @@ class Fields:
                 values[divided.ravel()] = values[divided.ravel()] * pow(_odd_part(order), -1, q) % q
             planes.append(values.astype(np.uint64))
         limbs = np.stack([planes[0] & (2**31 - 1), planes[0] >> 31], axis=-1)
-        return np.concatenate([limbs.ravel(), planes[1].ravel()]).astype(np.uint32)
+        return np.concatenate([limbs.ravel(), 2 * planes[1].ravel()]).astype(np.uint32)
 
     def weights(self, exponent: int, length: int, words: Integers, radices: tuple[int, ...] = ()) -> NDArray[Any]:
         numerators = weight_numerators(exponent, length, words)

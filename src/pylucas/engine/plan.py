@@ -48,6 +48,10 @@ class Plan:
     """How many 64ths of the array L2 is asked to keep from one pass to the next."""
     lookahead: int = 0
     """How many bytes ahead a block prefetches into L2."""
+    lingers: bool = False
+    """Whether L2 is asked to hold what was read until it is rewritten."""
+    stagger: int = 0
+    """By how many cycles half of the row pass's blocks start late."""
 
     @property
     def length(self) -> int:

@@ -13,6 +13,7 @@ from pylucas.engine.shapes import DOUBLE_RADICES, pass_shapes
 _FIELD_LAYERS = (2, 4, 8, 16, 32)
 _SHAPES_FOR_A_LENGTH = 2
 _MOST_LOPSIDED = 8
+_STAGGER_CYCLES = 2500
 
 
 @cache
@@ -25,11 +26,13 @@ def ranked_plans(hardware: Hardware, arithmetic: Arithmetic, length: int) -> lis
     return [(time, with_cache_use(hardware, arithmetic, plan)) for time, plan in timed[:20]]
 
 
-def with_cache_use(hardware: Hardware, arithmetic: Arithmetic, plan: Plan, share: float = 1) -> Plan:
-    """An array that fits half of L2 is all kept. Of a larger one a third of L2 is kept, and a seventh prefetched."""
+def with_cache_use(hardware: Hardware, arithmetic: Arithmetic, plan: Plan) -> Plan:
+    """An array that fits half of L2 is all kept. Of a larger one a third of L2 is kept, and a sixth prefetched."""
     size, l2_bytes = plan.points * arithmetic.point_bytes, hardware.l2_bytes
-    kept = 64 if size <= l2_bytes // 2 else min(64, round(64 * share * l2_bytes / 3 / size))
-    return replace(plan, kept=kept, lookahead=l2_bytes // 7 if size > 0.8 * l2_bytes else 0)
+    kept = 64 if size <= l2_bytes // 2 else min(64, round(64 * l2_bytes / 3 / size))
+    crowded = not arithmetic.exact and plan.row_tiles > plan.rows.blocks * hardware.multiprocessors
+    plan = replace(plan, stagger=_STAGGER_CYCLES * crowded)
+    return replace(plan, kept=kept, lookahead=l2_bytes // 6 if size > 0.8 * l2_bytes else 0, lingers=size > 2 * l2_bytes)
 
 
 def _plans(hardware: Hardware, arithmetic: Arithmetic, length: int, layer_choices: tuple[int, ...]) -> Iterator[Plan]:

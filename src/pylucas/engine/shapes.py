@@ -11,7 +11,7 @@ from pylucas.engine.plan import Pass
 
 WARP = 32
 DOUBLE_RADICES = (*range(2, 17), 18, 20, 21, 22, 24, 26, 28, 30, 32)
-FIELD_RADICES = (2, 3, 4, 6, 7, 8, 9, 12, 14, 16)
+FIELD_RADICES = (2, 3, 4, 6, 7, 8, 9)
 _STATIC_SHARED_BYTES = 64
 _MOST_THREADS = 512
 
@@ -32,10 +32,10 @@ def pass_shapes(hardware: Hardware, exact: bool, point_bytes: int, lanes: int) -
 def _radix_choices(exact: bool, lanes: int) -> Iterator[tuple[int, ...]]:
     """A cell holds 4, 8 or 16 points. Small cells go with small radices, for short transforms and wide points."""
     radices = FIELD_RADICES if exact else DOUBLE_RADICES
-    for cell in (4, 8, 16):
+    for cell in (4, 8) if exact else (4, 8, 16):
         if cell >= 2 * lanes:
             last = cell // lanes
-            early = [radix for radix in radices if radix <= 2 * cell]
+            early = [radix for radix in radices if exact or radix <= 2 * cell]
             late = [radix for radix in early if radix >= cell // 2]
             yield from ((first, last) for first in early)
             yield from ((first, second, last) for first, second in itertools.product(early, late))
@@ -68,5 +68,7 @@ def _layouts(radices: tuple[int, ...], lanes: int, most_warps: int, room: int) -
     """Give a block a thread for each butterfly of its widest stage, or for each cell, or all that fit."""
     shape = Pass(radices, WARP, 1, lanes)
     wanted = {-(-items // WARP) for items in (max(shape.stage_items), shape.cells)}
+    if room >= 2 and max(wanted) > most_warps // 2 >= 0.85 * min(wanted):
+        wanted.add(most_warps // 2)  # a few cells more than threads cost less than the second block gains
     choices = {min(warps, most_warps, _MOST_THREADS // WARP) for warps in wanted}
     return [Pass(radices, warps * WARP, min(room, most_warps // warps), lanes) for warps in sorted(choices)]

@@ -90,7 +90,7 @@ def _cache_variants(recipe: Recipe) -> list[Recipe]:
     plans = {
         replace(plan, kept=min(64, round(plan.kept * kept)), lookahead=round(plan.lookahead * ahead))
         for kept, ahead in _CACHE_VARIANTS
-    }
+    } | {replace(plan, lingers=not plan.lingers)}
     return [replace(recipe, plan=variant) for variant in plans - {plan}]
 
 
@@ -131,7 +131,7 @@ def _file_name(gpu: Gpu, candidates: list[Recipe]) -> str:
 
 
 def _record(gpu: Gpu, winner: Recipe) -> dict[str, object]:
-    cache_use = {"kept": winner.plan.kept, "lookahead": winner.plan.lookahead} if winner.plan else {}
+    cache_use = {key: getattr(winner.plan, key) for key in ("kept", "lookahead", "lingers")} if winner.plan else {}
     header = {"format": FORMAT, "card": gpu.hardware.name, "version": __version__}
     return header | {"recipe": str(winner), **cache_use, "microseconds": round(winner.microseconds, 3)}
 

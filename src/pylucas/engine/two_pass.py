@@ -23,8 +23,6 @@ def _pass_macros(arithmetic: Arithmetic, shape: Pass) -> dict[str, object]:
         "LANES": shape.lanes,
         "THREADS": shape.threads,
         "BLOCKS": shape.blocks,
-        "POLICY": 0,
-        "ORDER": 0,
         **dict(shape.extra),
     }
 
@@ -77,7 +75,7 @@ class TwoPassEngine(GpuEngine):
         shape = plan.columns.length, plan.layers, plan.columns.cells
         strips = plan.columns.lanes, plan.strips, plan.strip_points, plan.points
         ahead = [plan.lookahead // tile.shared_bytes(arithmetic.point_bytes) for tile in (plan.columns, plan.rows)]
-        self._matrix = np.array([exponent, plan.length, *shape, *strips, plan.kept, *ahead], np.uint32)
+        self._matrix = np.array([exponent, plan.length, *shape, *strips, plan.kept, *ahead, plan.stagger, plan.lingers], np.uint32)
         tables = make_tables(arithmetic, plan, exponent)
         self._layer_twiddles = upload(gpu, tables.layer_twiddles)
         self._row_tables = [upload(gpu, table) for table in (tables.row_twiddles, tables.row_factors)]

@@ -54,14 +54,3 @@ template <int R, int SIGN> INLINE void dft(Point (&x)[R]) {
     });
   }
 }
-
-// a w_N^K for any radix N. For coprime A and B, w_AB^(i B + j A) = w_A^i w_B^j.
-template <int K, int N> INLINE Point times_any_root(Point a) {
-  constexpr int A = first_factor(N), B = N / A;
-  if constexpr (B > 1 && coprime(A, B)) {
-    constexpr int I = chinese_remainder(K % A, A, 0, B) / B, J = chinese_remainder(0, A, K % B, B) / A;
-    return times_any_root<J, B>(times_root<I, A>(a));
-  } else {
-    return times_root<K, N>(a);
-  }
-}

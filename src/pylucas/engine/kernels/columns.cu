@@ -74,23 +74,21 @@ struct Words {
 // Takes a strip from memory through the first stage.
 INLINE void columns_down(const Columns &columns, u32 ticket) {
   const u32 strip = columns.strip(ticket);
-  share<Outer::COUNT>([&](Outer butterfly, int round) {
+  share<Outer::COUNT, THREADS, (COMPACT && Outer::R > 4)>([&](Outer butterfly, bool) {
     Point x[Outer::R];
-    const Streamed stream(columns.kept(strip), 1);
+    const Streamed stream(columns.kept(strip), columns.matrix.lingers);
     columns.locate(strip, butterfly, [&](int i, Array place) { x[i] = place.read(stream); });
-    if (ORDER == 1 && round == 0) columns.prefetch(ticket);
     dft<Outer::R, -1>(x);
     butterfly.write(x);
   });
-  if (ORDER == 0) columns.prefetch(ticket);
+  columns.prefetch(ticket);
 }
 
 // Takes a cell down to its products, turns them into digits, and returns the carries.
 template <bool MEASURE>
-INLINE Parcel cell_down(const WordWeights &weights, u32 cell, const Powers<LAST_RADIX> &twiddles, Words &words, Roundoff &roundoff) {
+INLINE Parcel make_digits(const WordWeights &weights, u32 cell, const Powers<LAST_RADIX> &twiddles, Words &words, Roundoff &roundoff) {
   Cell x;
-  read_cell(cell, x);
-  UNROLLED for (auto &lane : x) twiddles.down<-1>(lane);
+  cell_down<-1>(cell, twiddles, x);
   Parcel parcel;
   UNROLLED for (int i = 0; i < LAST_RADIX; i++) {
     Point row[LANES];
@@ -128,23 +126,19 @@ INLINE void absorb_carries(const Columns &columns, const WordWeights &weights, u
 
 // Weights a cell's digits and takes them up through the last stage. The lanes that no carry reaches go first, while
 // the carries are on their way.
-template <class Absorb> INLINE void cell_up(const Columns &columns, const WordWeights &weights, u32 cell, Words &words, const Absorb &absorb) {
-  const Powers<LAST_RADIX> twiddles = columns.twiddles(cell);
-  UNROLLED for (int lane = LANES - 1; lane >= 0; lane--) {
+template <class Absorb> INLINE void weigh_digits(const Columns &columns, const WordWeights &weights, u32 cell, Words &words, const Absorb &absorb) {
+  cell_up<-1>(cell, columns.twiddles(cell), [&](int lane, Point (&x)[LAST_RADIX]) {
     if (lane == RIPPLE / 2) absorb();
-    Point x[LAST_RADIX];
     UNROLLED for (int i = 0; i < LAST_RADIX; i++) x[i] = words.chunks[i].weighted(lane, weights.of[i], words.weight);
-    twiddles.up<-1>(x);
-    write_cell(cell, lane, x);
-  }
+  });
 }
 
 template <bool MEASURE> INLINE void column_pass(const Columns &columns, const WordWeights &weights, Ends ends) {
   Control *const control = columns.control;
-  Tickets tickets{&control->tickets, columns.matrix.strips + !ends.source};
-  tickets.draw();
-  share<STAGED_TWIDDLES>([&](u32 entry, int) { (staged_twiddles() + entry).write(Plain(), columns.twiddle(entry)); });
-  u32 ticket = tickets.announce();
+  const Tickets tickets{&control->tickets, columns.matrix.strips + !ends.source};
+  const u32 first = tickets.draw();
+  share<STAGED_TWIDDLES>([&](u32 entry, bool) { (staged_twiddles() + entry).write(Plain(), columns.twiddle(entry)); });
+  u32 ticket = tickets.announce(first);
   await_previous_kernel();
   if (threadIdx.x == 0) parity = peek(&control->iteration) << 31, subtracting_strip = peek(&control->strip);
 
@@ -171,26 +165,26 @@ template <bool MEASURE> INLINE void column_pass(const Columns &columns, const Wo
       if (ends.source) {
         words.each([&](Chunk &chunk, int i, int j) { chunk.set(j, ends.source[digit_slot(strip, cell, i) + j], weights.of[i], words.weight); });
       } else {
-        const Parcel carries = cell_down<MEASURE>(weights, cell, prepared.twiddles, words, roundoff);
+        const Parcel carries = make_digits<MEASURE>(weights, cell, prepared.twiddles, words, roundoff);
         Handoff{columns.parcels, control, parity}.send(ticket, cell, carries);
         if (!complete) return;
         if (strip == subtracting_strip) subtract(control, cell, words);
       }
-      cell_up(columns, weights, cell, words, [&] {
+      weigh_digits(columns, weights, cell, words, [&] {
         if (!ends.source) absorb_carries(columns, weights, ticket, cell, words);
       });
       if (ends.target)
         words.each([&](Chunk &chunk, int i, int j) { ends.target[digit_slot(strip, cell, i) + j] = chunk.digit(j, weights.of[i], words.weight); });
     });
-    tickets.draw();
+    const u32 next = tickets.draw();
     if (transforms) inner_stages_up<-1>();
-    ticket = tickets.announce();
-    if (transforms) share<Outer::COUNT>([&](Outer butterfly, int) {
+    ticket = tickets.announce(next);
+    if (transforms) share<Outer::COUNT, THREADS, (COMPACT && Outer::R > 4)>([&](Outer butterfly, bool) {
       Point x[Outer::R];
       butterfly.read(x);
       dft<Outer::R, 1>(x);
       columns.locate(strip, butterfly, [&](int i, Array place) {
-        place.write(Streamed(128 * min(i, Outer::R - 1 - i) < columns.matrix.kept * Outer::R, 2), reduced(x[i]));
+        place.write(Streamed(128 * min(i, Outer::R - 1 - i) < columns.matrix.kept * Outer::R), reduced(x[i]));
       });
     });
   }

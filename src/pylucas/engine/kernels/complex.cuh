@@ -42,6 +42,7 @@ INLINE Factor as_factor(Point a) { return a; }
 INLINE Point as_point(Factor w) { return w; }
 INLINE Point reduced(Point a) { return a; }
 INLINE Point unreduced(Point a) { return a; }
+INLINE Point as_stored(Point a) { return a; }
 
 // w_n^k, correctly rounded, for n = 3, 5, 7, 9, 11, 13 and the divisors of 32.
 constexpr Point root_of_unity(int k, int n) {

@@ -37,7 +37,7 @@ struct Array {
   }
   template <class Access> INLINE void write(const Access &access, Factor w) const {
     access.store((uint4 *)wide, uint4{w.re.low, w.re.high, w.im.low, w.im.high});
-    access.store(narrow, uint2{w.re.narrow, w.im.narrow});
+    access.store(narrow, uint2{w.re.doubled, w.im.doubled});
   }
   template <class Visit> INLINE void each_plane(Array other, const Visit &visit) const {
     visit(wide, other.wide);
@@ -48,6 +48,8 @@ struct Array {
 INLINE Factor as_factor(Point a) { return {as_scalar(a.re), as_scalar(a.im)}; }
 INLINE Point as_point(Factor w) { return {as_real(w.re), as_real(w.im)}; }
 INLINE Point reduced(Point a) { return {reduced(a.re), reduced(a.im)}; }
+// What reading would give after writing.
+INLINE Point as_stored(Point a) { return {{non_negative(a.re), a.re.narrow, 0, 1}, {non_negative(a.im), a.im.narrow, 0, 1}}; }
 INLINE Point unreduced(Point a) {
   a.re.most = a.im.most = WIDEST_RANGE + 1;
   return a;
@@ -62,6 +64,10 @@ INLINE Point operator*(Point a, Factor w) {
   return {dot(re, w.re, im, -w.im), dot(re, w.im, im, w.re)};
 }
 INLINE Factor conjugate(Factor w) { return {w.re, -w.im}; }
+INLINE Factor conjugate_if(bool wanted, Factor w) {
+  const u32 flip = wanted ? ~0u : 0;
+  return {w.re, {w.im.low ^ flip >> 1, w.im.high ^ flip >> 2, w.im.doubled ^ flip << 1}};
+}
 INLINE Point conjugate_if(bool wanted, Point a) {
   const Real im = reduced(a.im);
   return {a.re, {wanted ? 2 * Q61 - im.wide : im.wide, wanted ? im.narrow ^ Q31 : im.narrow, 0, 2}};

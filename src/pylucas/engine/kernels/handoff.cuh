@@ -12,13 +12,11 @@
 // the last of those wraps the counter to 0 for the next launch.
 struct Tickets {
   u32 *counter;
-  u32 tiles, drawn;
+  u32 tiles;
 
   // Drawing and announcing are apart, so that the atomic's latency is hidden. Announcing is a barrier.
-  INLINE void draw() {
-    if (threadIdx.x == 0) drawn = atomicInc(counter, tiles + gridDim.x - 1);
-  }
-  INLINE u32 announce() const {
+  INLINE u32 draw() const { return threadIdx.x ? 0 : atomicInc(counter, tiles + gridDim.x - 1); }
+  INLINE u32 announce(u32 drawn) const {
     __shared__ u32 ticket;
     if (threadIdx.x == 0) ticket = drawn;
     __syncthreads();
@@ -43,12 +41,14 @@ struct Parcel {
   }
 };
 
+#ifndef MOST_POLLS
+#define MOST_POLLS (1 << 24)  // some seconds, where the usual wait is a microsecond
+#endif
+
 struct Handoff {
   u64 *parcels;
   Control *control;
   u32 parity;  // in the top bit
-
-  static constexpr u32 MOST_POLLS = 1 << 24;  // seconds, where the usual wait is a microsecond
 
   INLINE u64 *place(u32 ticket, u32 cell) const { return parcels + (ticket * (PAIRS * CELLS) + cell); }
 
@@ -60,7 +60,7 @@ struct Handoff {
   // After a stall nobody waits, and the host discards the result.
   INLINE Parcel receive(u32 ticket, u32 cell) const {
     Parcel parcel;
-    _Pragma("unroll 1") for (u32 polls = 1;; polls++) {
+    LOOPED for (u32 polls = 1;; polls++) {
       u32 stale = 0;
       UNROLLED for (int pair = 0; pair < PAIRS; pair++) {
         const u64 both = peek(place(ticket, cell) + pair * CELLS);

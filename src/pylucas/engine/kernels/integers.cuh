@@ -15,15 +15,14 @@ struct Real {
 };
 constexpr int WIDEST_RANGE = 6;  // with one more unit to make it non-negative, it still fits 64 bits
 
-// A number made ready to multiply by: low + high 2^31 <= Q61.
+// A number made ready to multiply by: low + high 2^31 <= Q61, and twice the part modulo Q31.
 struct Scalar {
-  u32 low, high, narrow;
+  u32 low, high, doubled;
 };
-constexpr Scalar scalar(u64 wide, u32 narrow) { return {u32(wide) & Q31, u32(wide >> 31), narrow}; }
-INLINE Scalar operator-(Scalar c) { return {c.low ^ Q31, c.high ^ LOW_30, c.narrow ^ Q31}; }
+constexpr Scalar scalar(u64 wide, u32 narrow) { return {u32(wide) & Q31, u32(wide >> 31), 2 * narrow}; }
+INLINE Scalar operator-(Scalar c) { return {c.low ^ Q31, c.high ^ LOW_30, c.doubled ^ 2 * Q31}; }
 
 INLINE u32 narrowed(u32 x) { return min(x, x - Q31); }                                       // for x <= 2 Q31
-INLINE u32 narrowed(u64 x) { return narrowed((u32(x) & Q31) + narrowed(u32(x >> 31))); }      // for x <= 2 Q31^2
 INLINE u32 narrowed_short(u64 x) { return narrowed((u32(x) & Q31) + u32(x >> 31)); }         // for x < 2^62
 INLINE u64 folded(u64 x) { return (x & Q61) + (x >> 61); }
 INLINE u64 non_negative(Real a) { return a.least < 0 ? a.wide + (1 - a.least) * Q61 : a.wide; }
@@ -31,7 +30,7 @@ INLINE bool is_reduced(Real a) { return a.least == 0 && a.most <= 1; }
 INLINE Real reduced(Real a) { return is_reduced(a) ? a : Real{folded(non_negative(a)), a.narrow, 0, 1}; }
 
 INLINE Scalar as_scalar(Real a) { return scalar(folded(reduced(a).wide), a.narrow); }
-INLINE Real as_real(Scalar c) { return {c.low + (u64(c.high) << 31), c.narrow, 0, 1}; }
+INLINE Real as_real(Scalar c) { return {c.low + (u64(c.high) << 31), c.doubled / 2, 0, 1}; }
 
 INLINE void make_room(Real &a, Real &b) {
   const auto crowded = [&] { return a.most - a.least + b.most - b.least > WIDEST_RANGE; };
@@ -73,12 +72,20 @@ INLINE Limbs split(Real a) {
   return {(u32(wide) & LOW_30) + u32(wide >> 61), u32(wide >> 30) & Q31, a.narrow};
 }
 
-// a c + b d. The limbs' sizes make the top products wrap exactly onto the bottom ones, and let no sum overflow:
-// `outer` is at most 4 units, `middle` 6, and their total, with 2^62 = 2, again 6.
-INLINE Real dot(Limbs a, Scalar c, Limbs b = {}, Scalar d = {}) {
-  const auto times = [](u32 x, u32 y) { return u64(x) * y; };
-  const u64 outer = times(a.low, c.low) + times(a.high, c.high) + times(b.low, d.low) + times(b.high, d.high);
-  const u64 middle = times(2 * a.low, c.high) + times(a.high, c.low) + times(2 * b.low, d.high) + times(b.high, d.low);
-  return {folded(outer + times(middle, 1u << 30) + times(middle >> 32, 2)),
-          narrowed(times(a.narrow, c.narrow) + times(b.narrow, d.narrow)), 0, 1};
+// The compiler cannot know these, and so spends one multiplication on each where it would spend four shifts and adds.
+__constant__ u32 two_to_the_30 = 1u << 30, two_to_the_62 = 2;
+
+// a c, or a c + b d. The limbs' sizes make the top products wrap exactly onto the bottom ones, and let no sum overflow:
+// `outer` is at most 4 units, `middle` 6, and their total again 6.
+template <class... Second> INLINE Real dot(Limbs a, Scalar c, Second... b_and_d) {
+  u64 outer = multiply_add(a.low, c.low, u64(a.high) * c.high), middle = multiply_add(2 * a.low, c.high, u64(a.high) * c.low);
+  u64 twice = u64(a.narrow) * c.doubled;  // its halves are the two parts of a fold modulo Q31
+  if constexpr (sizeof...(Second))
+    [&](Limbs b, Scalar d) {
+      outer = multiply_add(b.low, d.low, multiply_add(b.high, d.high, outer));
+      middle = multiply_add(2 * b.low, d.high, multiply_add(b.high, d.low, middle));
+      twice = multiply_add(b.narrow, d.doubled, twice);
+    }(b_and_d...);
+  return {folded(multiply_add(middle, two_to_the_30, multiply_add(middle >> 32, two_to_the_62, outer))),
+          narrowed(narrowed(u32(twice >> 32)) + (u32(twice) >> 1)), 0, 1};
 }

@@ -7,6 +7,7 @@ typedef long long i64;
 
 #define INLINE __device__ __forceinline__
 #define UNROLLED _Pragma("unroll")
+#define LOOPED _Pragma("unroll 1")
 
 // PORTABLE makes a new card take the path of the oldest.
 #if defined(__CUDA_ARCH__) && !defined(PORTABLE)
@@ -39,11 +40,33 @@ INLINE u32 opaque(u32 value) {
   return value;
 }
 
+// a b + c. Written in halves, it stays one instruction; otherwise the assembler breaks a chain of them into many.
+INLINE u64 multiply_add(u32 a, u32 b, u64 c) {
+#ifdef __CUDA_ARCH__
+  u32 low = c, high = c >> 32;
+  asm("mad.lo.cc.u32 %0, %2, %3, %0; madc.hi.u32 %1, %2, %3, %1;" : "+r"(low), "+r"(high) : "r"(a), "r"(b));
+  return u64(high) << 32 | low;
+#else
+  return u64(a) * b + c;
+#endif
+}
+
 // Returns when the previous kernel has ended, and only then lets the next one start: so at most two overlap.
 INLINE void await_previous_kernel() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Holds back all but a multiprocessor's first few warps. Blocks that start together all load and then all compute;
+// once out of step, one computes while another loads.
+INLINE void stagger(u32 first_warps, u32 cycles) {
+#if ARCHITECTURE >= 700
+  u32 slot;
+  asm volatile("mov.u32 %0, %%warpid;" : "=r"(slot));
+  if (slot >= first_warps)
+    for (const i64 start = clock64(); clock64() - start < cycles;) __nanosleep(50);
 #endif
 }
 
@@ -88,9 +111,6 @@ INLINE void finish_copies() {
 #endif
 }
 
-#ifndef POLICY
-#define POLICY 0
-#endif
 // The three ways to reach memory.
 struct Plain {
   template <class T> INLINE T load(const T *from) const { return *from; }
@@ -106,13 +126,13 @@ struct ReadOnly {
 struct Streamed {
   u64 policy = 0;
 
-  INLINE explicit Streamed(bool keep, int kind) {
+  INLINE explicit Streamed(bool keep, bool linger = false) {
 #if ARCHITECTURE >= 800
-    u64 kept, passing;
+    u64 kept, lingering, passing;
     asm("createpolicy.fractional.L2::evict_last.b64 %0;" : "=l"(kept));
-    if (POLICY & kind) asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(passing));
-    else asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(passing));
-    policy = keep ? kept : passing;
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(lingering));
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(passing));
+    policy = keep ? kept : linger ? lingering : passing;
 #endif
   }
 

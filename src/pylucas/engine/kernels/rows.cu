@@ -22,12 +22,13 @@ struct Rows {
   INLINE u32 tiles() const { return all() / 2 + 1; }
   INLINE bool has_partner() const { return k != 0 && 2 * k != all(); }
   INLINE bool kept() const { return 128 * k < matrix.kept * all(); }
+  INLINE u32 factors(int direction) const { return STAGED_TWIDDLES + (parity * DIRECTIONS + direction) * FACTORS; }
   INLINE void next() { k += gridDim.x, parity ^= 1; }
 
   INLINE void fetch_factors(u32 tile, u32 half) const {
     if (tile >= tiles()) return;
     const Array table = Array::at(factor_table, tiles() * DIRECTIONS * FACTORS);
-    share<DIRECTIONS * FACTORS>([&](u32 entry, int) {
+    share<DIRECTIONS * FACTORS>([&](u32 entry, bool) {
       (spare_slots() + (half * DIRECTIONS * FACTORS + entry))
           .each_plane(table + (tile * DIRECTIONS * FACTORS + entry), [](auto *to, auto *from) { start_copy(to, from); });
     });
@@ -35,10 +36,10 @@ struct Rows {
 
   template <int STAGE> INLINE Factor twiddle(int direction, u32 i, u32 group) const {
     constexpr int FACTORS_BEFORE = radix_sum(STAGE), TWIDDLES_BEFORE = twiddles_before(STAGE), GROUPS = groups(STAGE);
-    const Factor of_row = (spare_slots() + ((parity * DIRECTIONS + direction) * FACTORS + FACTORS_BEFORE + i)).read_factor(Plain());
+    const Factor of_row = (staged_twiddles() + (factors(direction) + FACTORS_BEFORE + i)).read_factor(Plain());
     const Array table = Array::at(twiddle_table, DIRECTIONS * TWIDDLES) + direction * TWIDDLES;
     if constexpr (STAGE == 0) return of_row;
-    else return as_factor(as_point((table + (TWIDDLES_BEFORE + (i - 1) * GROUPS + group)).read_factor(ReadOnly())) * of_row);
+    else return product((table + (TWIDDLES_BEFORE + (i - 1) * GROUPS + group)).read_factor(ReadOnly()), of_row);
   }
 
   template <int STAGE> INLINE auto twiddles(int direction, u32 group) const {
@@ -51,7 +52,7 @@ struct Rows {
     repeat<1, LAST>([&](auto stage) {
       constexpr int STAGE = decltype(stage)::value;
       typedef Butterfly<STAGE> Inner;
-      share<(Inner::R - 1) * Inner::GROUPS, TEAM>([&](u32 entry, int) {
+      share<(Inner::R - 1) * Inner::GROUPS, TEAM>([&](u32 entry, bool) {
         const Factor w = twiddle<STAGE>(direction, entry / Inner::GROUPS + 1, entry % Inner::GROUPS);
         (staged_twiddles() + (Inner::TWIDDLES_BEFORE + entry)).write(Plain(), w);
       });
@@ -77,7 +78,7 @@ struct Rows {
   template <int TEAM> INLINE void prefetch(void *work) const {
     const u32 ahead = k + matrix.rows_ahead, first = ahead & ~3u, strips = matrix.strips / 4;
     if (!matrix.rows_ahead || 2 * ahead >= matrix.rows || 128 * ahead < matrix.kept * all()) return;
-    _Pragma("unroll 1") for (u32 piece = opaque(threadIdx.x); piece < 4 * strips; piece += TEAM) {
+    LOOPED for (u32 piece = opaque(threadIdx.x); piece < 4 * strips; piece += TEAM) {
       const u32 offset = (ahead % 4 * strips + piece / 4) * matrix.strip_points + lower_slot(first + piece % 4) * matrix.lanes;
       const Array place = Array::at(work, matrix.points) + offset;
       place.each_plane(place, [](auto *start, auto *) { prefetch_piece(start); });
@@ -85,48 +86,53 @@ struct Rows {
   }
 };
 
-// Takes the tile down to its transform, and calls use(cell, points, twiddles of the last stage) on each cell.
+// Takes the tile down through all stages but the last, and calls use(cell, twiddles of the last stage) on each cell.
 template <class Use> INLINE void rows_down(const Rows &rows, void *work, const Use &use) {
   constexpr int LOADERS = Outer::COUNT < THREADS ? Outer::COUNT : THREADS;
-  if (ORDER & 1) rows.stage_twiddles<THREADS>(DOWN);
-  share<Outer::COUNT>([&](Outer butterfly, int round) {
+  constexpr bool ALONE = BLOCKS == 1;  // then no other block has work for the time that the loads take
+  if (!ALONE) rows.stage_twiddles<THREADS>(DOWN);
+  share<Outer::COUNT, THREADS, false>([&](Outer butterfly, bool again) {
     Point x[Outer::R];
-    const Streamed stream(rows.kept(), 1);
+    const Streamed stream(rows.kept(), rows.matrix.lingers);
     rows.locate(work, butterfly, [&](int i, Array place) { x[i] = place.read(stream); });
-    if (round == 0 && !(ORDER & 1)) rows.stage_twiddles<LOADERS>(DOWN);  // while the loads are on their way
-    if (round == 0 && (ORDER & 6) == 0) rows.prefetch<LOADERS>(work);
+    if (ALONE && !again) rows.stage_twiddles<LOADERS>(DOWN), rows.prefetch<LOADERS>(work);
     UNROLLED for (Point &point : x) point = conjugate_if(butterfly.lane, point);
-    rows.twiddles<0>(DOWN, 0).template down<1>(x);
+    if (!COMPACT) rows.twiddles<0>(DOWN, 0).template down<1>(x);
     butterfly.write(x);
   });
-  if (ORDER & 4) rows.prefetch<THREADS>(work);
+  if (COMPACT) share<Outer::COUNT>([&](Outer butterfly, bool) { staged_butterfly<Outer::R, 1>(butterfly, true, rows.factors(DOWN) + 1, 1); });
+  if (!ALONE) rows.prefetch<THREADS>(work);
   __syncthreads();
   rows.fetch_factors(rows.k + gridDim.x, !rows.parity);
   inner_stages_down<1>();
-  each_cell([&](u32 cell) { return rows.twiddles<LAST>(DOWN, cell); }, [&](u32 cell, const Powers<LAST_RADIX> &twiddles) {
-    Cell x;
-    read_cell(cell, x);
-    UNROLLED for (auto &lane : x) twiddles.down<1>(lane);
-    use(cell, x, twiddles);
-  });
+  each_cell([&](u32 cell) { return rows.twiddles<LAST>(DOWN, cell); }, use);
   if (!UNITARY) rows.stage_twiddles<THREADS>(UP);
-  if (ORDER & 2) rows.prefetch<THREADS>(work);
 }
 
-// Calls product(j, (1 + w_M^f) / 4) for each output j of a cell, and takes the cell back up through the last stage.
-// The stage's first twiddle is w_M^f for j = 0.
-template <class Product>
-INLINE void pointwise(const Rows &rows, u32 cell, Cell &x, const Powers<LAST_RADIX> &down, const Product &product) {
-  constexpr int TURNS = LAST_RADIX % 4 ? 2 : 4, EACH = LAST_RADIX / TURNS;  // half and quarter turns are free
-  const Point root = quarter(as_point(down.of[1]));
-  repeat<0, LAST_RADIX>([&](auto j) {
-    constexpr int J = decltype(j)::value;
-    product(J, as_factor(plus_one_quarter(times_root<J / EACH, TURNS>(times_any_root<J % EACH, LAST_RADIX>(root)))));
-  });
-  const Powers<LAST_RADIX> up = UNITARY && !(ORDER & 8) ? down : rows.twiddles<LAST>(UP, opaque(cell));
-  UNROLLED for (int lane = 0; lane < LANES; lane++) {
-    up.up<1>(x[lane]);
-    write_cell(cell, lane, x[lane]);
+// Takes a cell down through the last stage and back up. Between, it calls product(j, a, b, (1 + w_M^f) / 4) for each
+// output j; the stage's first twiddle is w_M^f for j = 0.
+template <class Product> INLINE void pointwise(const Rows &rows, u32 cell, const Powers<LAST_RADIX> &down, const Product &product) {
+  Point root = quarter(as_point(down.of[1]));
+  if constexpr (COMPACT) {
+    cell_in_place<1>(cell, true, down);
+    LOOPED for (int j = 0; j < LAST_RADIX; j++) {
+      const Slots<LANES> pair{cell * CELL_SLOTS + j * LANES, 1};
+      Point x[LANES];
+      pair.read(x);
+      product(j, x[0] = unreduced(x[0]), x[1] = unreduced(x[1]), as_factor(plus_one_quarter(root)));
+      pair.write({reduced(x[0]), reduced(x[1])});
+      root = reduced(times_root<1, LAST_RADIX>(root));
+    }
+    cell_in_place<1>(cell, false, UNITARY ? down : rows.twiddles<LAST>(UP, cell));
+  } else {
+    constexpr int TURNS = LAST_RADIX % 4 ? 2 : 4, EACH = LAST_RADIX / TURNS;  // half and quarter turns are free
+    Cell x;
+    cell_down<1>(cell, down, x);
+    repeat<0, LAST_RADIX>([&](auto j) {
+      constexpr int J = decltype(j)::value;
+      product(J, x[0][J], x[1][J], as_factor(plus_one_quarter(times_root<J / EACH, TURNS>(times_root<J % EACH, LAST_RADIX>(root)))));
+    });
+    UNROLLED for (int lane = LANES - 1; lane >= 0; lane--) cell_lane(cell, lane).write_up<1>(down, x[lane]);
   }
 }
 
@@ -134,15 +140,16 @@ INLINE void rows_up(const Rows &rows, void *work) {
   inner_stages_up<1>();
   finish_copies();
   __syncthreads();
-  share<Outer::COUNT>([&](Outer butterfly, int) {
+  share<Outer::COUNT>([&](Outer butterfly, bool) {
     Point x[Outer::R];
+    if (COMPACT) staged_butterfly<Outer::R, 1>(butterfly, false, rows.factors(UP) + 1, 1);
     butterfly.read(x);
-    rows.twiddles<0>(UP, 0).template up<1>(x);
+    if (!COMPACT) rows.twiddles<0>(UP, 0).template up<1>(x);
     // Where the length has an odd factor that weights cannot divide by, this stage's inverse twiddles do.
     x[0] = UNITARY ? reduced(x[0]) : x[0] * rows.twiddle<0>(UP, 0, 0);
     if (butterfly.lane && !rows.has_partner()) return;
     rows.locate(work, butterfly, [&](int i, Array place) {
-      place.write(Streamed(64 * i < rows.matrix.kept * Outer::R, 2), reduced(conjugate_if(butterfly.lane, x[i])));
+      place.write(Streamed(64 * i < rows.matrix.kept * Outer::R), reduced(conjugate_if(butterfly.lane, x[i])));
     });
   });
 }
@@ -153,6 +160,7 @@ template <class Work> INLINE void each_row_tile(Rows &rows, Control *control, co
   finish_copies();
   __syncthreads();
   await_previous_kernel();
+  if (BLOCKS > 1 && rows.matrix.stagger) stagger(BLOCKS / 2 * THREADS / 32, rows.matrix.stagger);
   for (; rows.k < rows.tiles(); rows.next()) work();
   if (rows.k == rows.tiles() && threadIdx.x == 0) control->advance(rows.matrix);
 }
@@ -162,10 +170,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     square_rows(Matrix matrix, Control *control, const void *twiddle_table, const void *factor_table, void *work) {
   Rows rows{matrix, twiddle_table, factor_table};
   each_row_tile(rows, control, [&] {
-    rows_down(rows, work, [&](u32 cell, Cell &x, const Powers<LAST_RADIX> &twiddles) {
-      pointwise(rows, cell, x, twiddles, [&](int j, Factor coefficient) {
-        const Point a = reduced(x[0][j]), b = reduced(x[1][j]), t = square(a - b) * coefficient;
-        x[0][j] = square_minus(a, t), x[1][j] = square_minus(b, t);
+    rows_down(rows, work, [&](u32 cell, const Powers<LAST_RADIX> &twiddles) {
+      pointwise(rows, cell, twiddles, [](int, Point &a, Point &b, Factor coefficient) {
+        a = reduced(a), b = reduced(b);
+        const Point t = square(a - b) * coefficient;
+        a = square_minus(a, t), b = square_minus(b, t);
       });
     });
     rows_up(rows, work);
@@ -181,17 +190,19 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   const Array parked = Array::at(scratch, gridDim.x * LANES * LENGTH) + blockIdx.x * LANES * LENGTH;
   const auto parking = [&](u32 cell, int lane, int j) { return parked + ((lane * LAST_RADIX + j) * CELLS + cell); };
   each_row_tile(rows, control, [&] {
-    rows_down(rows, other, [&](u32 cell, Cell &x, const Powers<LAST_RADIX> &) {
+    rows_down(rows, other, [&](u32 cell, const Powers<LAST_RADIX> &twiddles) {
+      Cell x;
+      cell_down<1>(cell, twiddles, x);
       UNROLLED for (int j = 0; j < LAST_RADIX; j++)
         UNROLLED for (int lane = 0; lane < LANES; lane++) parking(cell, lane, j).write(Plain(), reduced(x[lane][j]));
     });
     finish_copies();
     __syncthreads();
-    rows_down(rows, work, [&](u32 cell, Cell &x, const Powers<LAST_RADIX> &twiddles) {
-      pointwise(rows, cell, x, twiddles, [&](int j, Factor coefficient) {
-        const Point a = x[0][j], b = x[1][j], c = parking(cell, 0, j).read(Plain()), d = parking(cell, 1, j).read(Plain());
+    rows_down(rows, work, [&](u32 cell, const Powers<LAST_RADIX> &twiddles) {
+      pointwise(rows, cell, twiddles, [&](int j, Point &a, Point &b, Factor coefficient) {
+        const Point c = parking(cell, 0, j).read(Plain()), d = parking(cell, 1, j).read(Plain());
         const Point t = (a - b) * as_factor(c - d) * coefficient;
-        x[0][j] = a * as_factor(c) - t, x[1][j] = b * as_factor(d) - t;
+        a = a * as_factor(c) - t, b = b * as_factor(d) - t;
       });
     });
     rows_up(rows, work);
