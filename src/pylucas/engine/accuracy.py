@@ -11,7 +11,7 @@ _ALARM = 0.35
 """The round-off that makes a test go back, with the default settings, which measure one iteration in 100."""
 _ALARMS_IN_A_TEST = 3
 
-# A carry must die out within a chunk: of four words in the two-pass engines, and of eight in cufft.
+# A carry must die out within a chunk: of at least four words in the two-pass engines, and of eight in cufft.
 _MIN_BITS = {"fused": 7, "ntt": 10, "cufft": 2, "cpu": 2}
 
 
@@ -25,10 +25,10 @@ def roundoff_deviation(engine: str, exponent: int, length: int) -> float:
 
 @cache
 def max_exponent(engine: str, length: int) -> int:
+    """Short transforms gain no speed from the last fraction of a bit, so they keep clear of alarms altogether."""
     measured_words = 20 * length * length / 100
-    allowed = _ALARM / -NormalDist().inv_cdf(
-        min(_ALARMS_IN_A_TEST / measured_words, 1e-12 if length >= 1 << 17 else 1e-16) / 2
-    )
+    chance = min(_ALARMS_IN_A_TEST / measured_words, 1e-12) if length >= 128 * 1024 else 1e-16
+    allowed = _ALARM / -NormalDist().inv_cdf(chance / 2)
     return int(length * math.log(allowed / roundoff_deviation(engine, 0, length), 4))
 
 

@@ -16,6 +16,8 @@ class Arithmetic(Protocol):
     point_bytes: int
     digit_type: type[np.signedinteger[Any]]
 
+    def __hash__(self) -> int: ...
+
     def is_unitary(self, order: int) -> bool:
         """Whether the conjugate of a root of unity of this order is its inverse."""
 
@@ -26,7 +28,7 @@ class Arithmetic(Protocol):
         """
 
     def weights(self, exponent: int, length: int, words: Integers, radices: tuple[int, ...] = ()) -> NDArray[Any]:
-        """Return a `Weight` for each word number, whose inverse also undoes the scale of a transform of these radices."""
+        """Return a `Weight` for each word number, whose inverse also undoes the scale of these radices."""
 
     def word_weights(self, exponent: int, length: int, chunks: Integers, count: int) -> NDArray[Any]:
         """Return `WordWeights` for chunks of `count` words that start at these word numbers."""

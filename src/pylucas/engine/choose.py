@@ -78,7 +78,8 @@ def _named_recipes(hardware: Hardware, engines: list[str], request: EngineReques
 
 
 def _no_length(request: EngineRequest) -> DoesNotFitError:
-    return DoesNotFitError(f"No FFT length above {format_length(request.longer_than)} is left for M{request.exponent}.")
+    which = f" above {format_length(request.longer_than)}" if request.longer_than else ""
+    return DoesNotFitError(f"Engine={request.engine} has no FFT length{which} for M{request.exponent} on this machine.")
 
 
 def _refusal(request: EngineRequest, engine: str, used: int) -> str:

@@ -5,6 +5,7 @@ and memory. They overlap imperfectly, so its time is a norm of the three. The co
 timings on an H100; on other cards only the ranking matters.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cache
 
@@ -33,23 +34,28 @@ class Rates:
     narrow_pieces: float
     """What 64-byte pieces cost over longer ones."""
     norm: float
+    further_radix: float
 
 
-DOUBLE_RATES = Rates(1.46, 0.0138, 2.2e-5, 10, 7.4, 0.09, 0.55, 2e-8, 7e-7, 1.21, 1.77)
-FIELD_RATES = Rates(1.5, 0.006, 0.004, 30, 4, 1.5, 0.1, 0.4e-6, 0.7e-6, 1.1, 2.5)
+DOUBLE_RATES = Rates(1.65, 0.0124, 3e-5, 11, 6.1, 0.075, 0.35, 1.1e-8, 5e-7, 1.24, 1.39, 0)
+FIELD_RATES = Rates(4.3, 0.003, 0.0038, 11, 10.5, 2.4, 0.11, 3.1e-7, 4.7e-7, 1.1, 5.2, 0.09)
 
 _FITTED_MULTIPROCESSORS = 132
 _FP64_OPERATION = 0.0005
 """At the full rate, where it hides behind the exchanges."""
 
 _DOUBLE_OPERATIONS = {2: 2, 3: 4, 4: 4, 5: 7.2, 7: 9.4, 8: 6.5, 9: 9, 11: 13.6, 13: 15.7, 16: 9.3, 32: 12}
-_FIELD_OPERATIONS = {2: 2, 3: 7, 4: 4, 7: 17, 8: 7, 9: 17, 16: 11}
+_FIELD_OPERATIONS = {2: 2, 3: 7, 4: 4, 7: 17, 8: 7, 9: 17, 16: 11, 32: 15}
 
 
 def _operations(radix: int, exact: bool) -> float:
     """Return a butterfly's real operations for each point: those of its coprime parts, and the twiddle."""
     parts = _FIELD_OPERATIONS if exact else _DOUBLE_OPERATIONS
     return sum(parts[part] for part in prime_powers(radix)) + (8 if exact else 5) * (radix - 1) / radix
+
+
+def _point_time(operations: float, rates: Rates, slowdown: float) -> float:
+    return rates.exchange + (rates.operation + _FP64_OPERATION * (slowdown - 1)) * operations
 
 
 @cache
@@ -59,9 +65,12 @@ def tile_time(shape: Pass, exact: bool, rates: Rates, slowdown: float) -> tuple[
     for stage, (radix, items) in enumerate(zip(shape.radices, shape.stage_items, strict=True)):
         operations = _operations(radix, exact) + (rates.cell if stage == len(shape.radices) - 1 else 0)
         points = shape.lanes * shape.length // items
-        butterfly = points * (rates.exchange + (rates.operation + _FP64_OPERATION * (slowdown - 1)) * operations)
+        butterfly = points * _point_time(operations, rates, slowdown)
         use += -(-items // WARP) * butterfly
         latency += -(-items // shape.threads) * butterfly * rates.alone
+    if exact:  # each further radix is more code, beyond what the instruction cache holds
+        crowding = 1 + rates.further_radix * (len(set(shape.radices[1:-1])) - 1)
+        return use * crowding, latency * crowding
     return use, latency
 
 
@@ -82,8 +91,10 @@ def estimate(hardware: Hardware, exact: bool, point_bytes: int, plan: Plan, rate
         / hardware.multiprocessors
     )
 
+    slowdown = 1 if exact else hardware.fp64_slowdown / 2
+
     def pass_time(shape: Pass, tiles: int, waiting: float, traffic: float) -> float:
-        use, latency = tile_time(shape, exact, rates, 1 if exact else hardware.fp64_slowdown / 2)
+        use, latency = tile_time(shape, exact, rates, slowdown)
         each = -(-tiles // hardware.multiprocessors)
         turns = (each / shape.blocks + -(-each // shape.blocks)) / 2
         bounds = each * use, turns * (latency + waiting), memory * traffic
@@ -92,7 +103,11 @@ def estimate(hardware: Hardware, exact: bool, point_bytes: int, plan: Plan, rate
     columns = plan.columns
     waiting = rates.handoff * columns.radices[-1] * -(-columns.cells // columns.threads)
     pieces = rates.narrow_pieces if columns.lanes == 2 else 1
-    third = 2 * (rates.launch + memory) if plan.layers > 1 else 0
+    third = 0.0
+    if plan.layers > 1:  # there and back, with the fewer warps that a large radix leaves
+        warps = plan.length / 2 / WARP / hardware.multiprocessors
+        work = warps * _point_time(_operations(plan.layers, exact), rates, slowdown)
+        third = (2 * rates.launch + math.hypot(2 * memory, work)) * (1 + plan.layers * point_bytes / 2048)
     return (
         pass_time(columns, plan.strips + 1, waiting, pieces) + pass_time(plan.rows, plan.row_tiles, 0, pieces) + third
     )

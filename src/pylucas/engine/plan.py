@@ -1,4 +1,4 @@
-"""The shape of a two-pass transform, and how it is laid on a card. `kernels/transform.cuh` explains the terms."""
+"""The shape of a two-pass transform, and how it is laid on a card. `kernels/tile.cuh` explains the terms."""
 
 import math
 from dataclasses import dataclass
@@ -14,7 +14,6 @@ class Pass:
     blocks: int
     """How many should fit a multiprocessor; the compiler limits its registers to suit."""
     lanes: int = 2
-    extra: tuple[tuple[str, int], ...] = ()
 
     @property
     def length(self) -> int:
@@ -30,7 +29,7 @@ class Pass:
         return (*(self.lanes * self.length // radix for radix in self.radices[:-1]), self.cells)
 
     def shared_bytes(self, point_bytes: int) -> int:
-        """The tile's padded cells, the staged twiddles, and two tiles' factors: for each direction if points are wide."""
+        """The tile's padded cells, the staged twiddles, and two tiles' factors (for each direction, if exact)."""
         slots = self.cells * (self.lanes * self.radices[-1] | 1) + self.cells - self.radices[0]
         return (slots + (2 if point_bytes == 16 else 4) * sum(self.radices)) * point_bytes
 

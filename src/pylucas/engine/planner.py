@@ -10,8 +10,10 @@ from pylucas.engine.arithmetic import Arithmetic
 from pylucas.engine.plan import Pass, Plan
 from pylucas.engine.shapes import DOUBLE_RADICES, pass_shapes
 
-_FIELD_LAYERS = (2, 4, 8, 16, 32)
-_SHAPES_FOR_A_LENGTH = 2
+DOUBLE_LAYERS = (*DOUBLE_RADICES, 36, 40, 48)
+FIELD_LAYERS = (2, 4, 8, 16, 32)
+_SHAPES_FOR_A_LENGTH = 3
+_MOST_PLANS = 100
 _MOST_LOPSIDED = 8
 _STAGGER_CYCLES = 2500
 
@@ -20,19 +22,23 @@ _STAGGER_CYCLES = 2500
 def ranked_plans(hardware: Hardware, arithmetic: Arithmetic, length: int) -> list[tuple[float, Plan]]:
     """Return each plan with its estimated microseconds. There is a third pass only where two do not fit."""
     plans = list(_plans(hardware, arithmetic, length, (1,)))
-    plans = plans or list(_plans(hardware, arithmetic, length, _FIELD_LAYERS if arithmetic.exact else DOUBLE_RADICES))
+    plans = plans or list(_plans(hardware, arithmetic, length, FIELD_LAYERS if arithmetic.exact else DOUBLE_LAYERS))
     timed = [(cost.estimate(hardware, arithmetic.exact, arithmetic.point_bytes, plan), plan) for plan in plans]
     timed.sort(key=lambda entry: entry[0])
-    return [(time, with_cache_use(hardware, arithmetic, plan)) for time, plan in timed[:20]]
+    return [(time, _with_timing(hardware, arithmetic, plan)) for time, plan in timed[:_MOST_PLANS]]
 
 
-def with_cache_use(hardware: Hardware, arithmetic: Arithmetic, plan: Plan) -> Plan:
+def _with_timing(hardware: Hardware, arithmetic: Arithmetic, plan: Plan) -> Plan:
     """An array that fits half of L2 is all kept. Of a larger one a third of L2 is kept, and a sixth prefetched."""
     size, l2_bytes = plan.points * arithmetic.point_bytes, hardware.l2_bytes
-    kept = 64 if size <= l2_bytes // 2 else min(64, round(64 * l2_bytes / 3 / size))
-    crowded = not arithmetic.exact and plan.row_tiles > plan.rows.blocks * hardware.multiprocessors
-    plan = replace(plan, stagger=_STAGGER_CYCLES * crowded)
-    return replace(plan, kept=kept, lookahead=l2_bytes // 6 if size > 0.8 * l2_bytes else 0, lingers=size > 2 * l2_bytes)
+    is_crowded = plan.row_tiles > plan.rows.blocks * hardware.multiprocessors
+    return replace(
+        plan,
+        kept=64 if size <= l2_bytes // 2 else round(64 * l2_bytes / 3 / size),
+        lookahead=l2_bytes // 6 if size > 0.8 * l2_bytes else 0,
+        lingers=size > 2 * l2_bytes,
+        stagger=_STAGGER_CYCLES if is_crowded and not arithmetic.exact else 0,
+    )
 
 
 def _plans(hardware: Hardware, arithmetic: Arithmetic, length: int, layer_choices: tuple[int, ...]) -> Iterator[Plan]:

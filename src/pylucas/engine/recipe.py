@@ -25,10 +25,12 @@ class Recipe:
     microseconds: float
     """An iteration, as estimated or as timed."""
 
-    def programs(self, exponent: int) -> list[Program]:
+    def programs(self, exponent: int, multiplying: bool = True) -> list[Program]:
         if self.plan is None:
             return list(cufft.PROGRAMS)
-        return two_pass.programs(ARITHMETICS[self.engine], self.plan, exponent)
+        arithmetic = ARITHMETICS[self.engine]
+        multiply = [two_pass.multiply_program(arithmetic, self.plan)] if multiplying else []
+        return two_pass.programs(arithmetic, self.plan, exponent) + multiply
 
     def memory(self) -> int:
         """Return the least bytes of the card that a test takes, for refusing one before anything is compiled."""

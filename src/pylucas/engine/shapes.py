@@ -19,7 +19,7 @@ _MOST_THREADS = 512
 @cache
 def pass_shapes(hardware: Hardware, exact: bool, point_bytes: int, lanes: int) -> dict[int, list[Pass]]:
     """Return the shapes that fit, by their length."""
-    shapes = defaultdict(list)
+    shapes: dict[int, list[Pass]] = defaultdict(list)
     for radices in _radix_choices(exact, lanes):
         shared = Pass(radices, WARP, 1, lanes).shared_bytes(point_bytes) + _STATIC_SHARED_BYTES
         if shared <= hardware.shared_per_block and _is_sensible(radices, lanes, exact):
@@ -52,13 +52,17 @@ def _is_sensible(radices: tuple[int, ...], lanes: int, exact: bool) -> bool:
     cell, points = lanes * radices[-1], lanes * math.prod(radices)
     if exact:
         return cell > 4 or points <= 1024
-    return points <= {4: 1024, 8: 2048}.get(cell, points) and (len(radices) < 4 or cell < 16 or points > 6144)
+    if cell < 16:
+        return points <= 256 * cell
+    if len(radices) == 3:  # a 16 in the middle saves two barriers; otherwise the larger radix goes first
+        return radices[1] == 16 or 16 != radices[0] >= radices[1] >= radices[0] / 2
+    return len(radices) == 2 or (points > 6144 and radices[0] <= radices[1])
 
 
 def _most_warps(radices: tuple[int, ...], lanes: int, point_bytes: int) -> int:
     """Return how many warps a multiprocessor holds without spills, which cost more than the warps would gain.
 
-    Each of its four schedulers has 512 registers for a lane: 24 warps get 80 each, 16 get 128, 12 get 168 and 8 get 255.
+    Each of its four schedulers has 512 registers for a lane: 20 warps get 96 each, 16 get 128, 12 get 168, 8 get 255.
     """
     data_registers = max(*radices, lanes * radices[-1]) * point_bytes // 4
     return 20 if data_registers <= 32 else 16 if data_registers <= 64 else 12 if data_registers <= 112 else 8

@@ -4,7 +4,7 @@ import hashlib
 import json
 import random
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -12,6 +12,7 @@ from dataclasses import replace
 from pylucas import __version__
 from pylucas.device import cache
 from pylucas.device.gpu import Gpu
+from pylucas.engine.plan import Plan
 from pylucas.engine.protocol import DoesNotFitError
 from pylucas.engine.recipe import Recipe, by_speed
 from pylucas.engine.request import EngineRequest, Listener
@@ -23,7 +24,7 @@ TUNING_SECONDS = 30.0
 FORMAT = 1
 
 _COMPILING_SHARE = 0.6
-_CANDIDATES = 10
+_CANDIDATES = 12
 _TIMING_SECONDS = 0.05
 _CHECKED_ITERATIONS = 11
 _CACHE_VARIANTS = ((0.6, 1), (1.4, 1), (1, 0), (1, 0.6), (1, 1.5))
@@ -47,13 +48,28 @@ def fastest(gpu: Gpu, request: EngineRequest, recipes: list[Recipe], listener: L
 
 
 def _shortlist(recipes: list[Recipe]) -> list[Recipe]:
-    """Each engine's best comes early, since the estimates compare engines least well."""
-    leaders = [next(recipe for recipe in recipes if recipe.engine == name) for name in _engines(recipes)]
-    return list(dict.fromkeys(leaders + recipes))[:_CANDIDATES]
+    """Spend the trials where estimates are least sure: between engines, between matrices, and on fewer threads."""
+    leaders = list({recipe.engine: recipe for recipe in reversed(recipes)}.values())
+    by_matrix: dict[tuple[str, int, int, int], list[Plan]] = defaultdict(list)
+    recipe_of = {}
+    for recipe in recipes:
+        if plan := recipe.plan:
+            by_matrix[recipe.engine, plan.columns.length, plan.columns.lanes, plan.strips].append(plan)
+            recipe_of[plan] = recipe
+    matrices = list(by_matrix.values())[: 3 * _CANDIDATES]
+    squarest = sorted(matrices, key=lambda plans: _lopsidedness(plans[0]))[:2]
+    varied = (recipe_of[plan] for plans in matrices[:2] + squarest + matrices for plan in (plans[0], _leanest(plans)))
+    return list(dict.fromkeys([*by_speed(leaders), *varied, *recipes]))[:_CANDIDATES]
 
 
-def _engines(recipes: list[Recipe]) -> list[str]:
-    return list(dict.fromkeys(recipe.engine for recipe in recipes))
+def _lopsidedness(plan: Plan) -> float:
+    return plan.columns.lanes * max(plan.columns.length / plan.rows.length, plan.rows.length / plan.columns.length)
+
+
+def _leanest(plans: list[Plan]) -> Plan:
+    """Return the plan that has the first one's radices and the fewest threads."""
+    alike = (plan for plan in plans if plan.radices == plans[0].radices)
+    return min(alike, key=lambda plan: plan.columns.threads + plan.rows.threads)
 
 
 def _race(gpu: Gpu, exponent: int, candidates: list[Recipe], listener: Listener) -> list[Recipe]:
@@ -72,7 +88,7 @@ def _race(gpu: Gpu, exponent: int, candidates: list[Recipe], listener: Listener)
 
 def _compiled(gpu: Gpu, exponent: int, candidates: list[Recipe], listener: Listener) -> Iterator[Recipe]:
     """Yield the candidates that compile in time, and the first in any case."""
-    needs = [recipe.programs(exponent) for recipe in candidates]
+    needs = [recipe.programs(exponent, multiplying=False) for recipe in candidates]
     ready = gpu.compile(
         [program for each in needs for program in each], listener.pulse, _COMPILING_SHARE * TUNING_SECONDS
     )

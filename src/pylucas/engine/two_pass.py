@@ -8,8 +8,8 @@ import numpy as np
 from pylucas.device.compiler import Program
 from pylucas.device.gpu import Argument, Buffer, Gpu, Kernel, upload
 from pylucas.engine.arithmetic import Arithmetic
-from pylucas.engine.plan import Pass, Plan
 from pylucas.engine.gpu_engine import KERNELS, NO_SHIFT, THREADS, GpuEngine, blocks_for, digits_program
+from pylucas.engine.plan import Pass, Plan
 from pylucas.engine.tables import make_tables
 
 _WORK_ARRAY = Buffer(0, 0)
@@ -23,7 +23,6 @@ def _pass_macros(arithmetic: Arithmetic, shape: Pass) -> dict[str, object]:
         "LANES": shape.lanes,
         "THREADS": shape.threads,
         "BLOCKS": shape.blocks,
-        **dict(shape.extra),
     }
 
 
@@ -52,12 +51,17 @@ def _layer_program(arithmetic: Arithmetic, plan: Plan) -> Program:
 
 
 def programs(arithmetic: Arithmetic, plan: Plan, exponent: int) -> list[Program]:
+    """Return what squaring needs."""
     return [
         *(_column_program(arithmetic, plan, exponent, f"{kind}_columns") for kind in ("end", "measure", "carry")),
-        *(_row_program(arithmetic, plan, f"{kind}_rows") for kind in ("multiply", "square")),
+        _row_program(arithmetic, plan, "square_rows"),
         digits_program(arithmetic.digit_type),
         *([_layer_program(arithmetic, plan)] if plan.layers > 1 else []),
     ]
+
+
+def multiply_program(arithmetic: Arithmetic, plan: Plan) -> Program:
+    return _row_program(arithmetic, plan, "multiply_rows")
 
 
 class TwoPassEngine(GpuEngine):
@@ -75,7 +79,8 @@ class TwoPassEngine(GpuEngine):
         shape = plan.columns.length, plan.layers, plan.columns.cells
         strips = plan.columns.lanes, plan.strips, plan.strip_points, plan.points
         ahead = [plan.lookahead // tile.shared_bytes(arithmetic.point_bytes) for tile in (plan.columns, plan.rows)]
-        self._matrix = np.array([exponent, plan.length, *shape, *strips, plan.kept, *ahead, plan.stagger, plan.lingers], np.uint32)
+        timing = plan.kept, *ahead, plan.stagger, plan.lingers
+        self._matrix = np.array([exponent, plan.length, *shape, *strips, *timing], np.uint32)
         tables = make_tables(arithmetic, plan, exponent)
         self._layer_twiddles = upload(gpu, tables.layer_twiddles)
         self._row_tables = [upload(gpu, table) for table in (tables.row_twiddles, tables.row_factors)]
@@ -105,6 +110,7 @@ class TwoPassEngine(GpuEngine):
     @cached_property
     def _multiply_buffers(self) -> tuple[Buffer, Buffer]:
         """A second work array, and room for a tile of it for each block."""
+        self._kernels |= self.gpu.load(multiply_program(self._arithmetic, self.plan))
         blocks, _ = self._grid("multiply_rows", self.plan.rows, self.plan.row_tiles + 1)
         tile_bytes = 2 * self.plan.rows.length * self._arithmetic.point_bytes
         return self.allocate(self._work.size), self.allocate(blocks * tile_bytes)
@@ -143,7 +149,7 @@ class TwoPassEngine(GpuEngine):
         )  # fmt: skip
 
     def _grid(self, name: str, shape: Pass, tickets: int) -> tuple[int, int]:
-        """Return the blocks to launch, which draw tickets until none is left, and the shared memory of each."""
+        """Return the blocks to launch, which take tiles until none is left, and the shared memory of each."""
         shared = shape.shared_bytes(self._arithmetic.point_bytes)
         resident = self.gpu.resident_blocks(self._kernels[name], shape.threads, shared)
         return min(tickets, resident, shape.blocks * self.gpu.hardware.multiprocessors), shared

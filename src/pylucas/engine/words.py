@@ -30,7 +30,7 @@ def word_bits(exponent: int, length: int, chunks: Integers, count: int) -> tuple
 
 def powers_of_two(numerators: Integers, denominator: int, divisor: int = 1) -> NDArray[np.float64]:
     """Return 2^(numerator / denominator) / divisor, rounded once from extended precision."""
-    return (np.exp2(numerators.astype(np.longdouble) / denominator) / divisor).astype(np.float64)
+    return np.asarray(np.exp2(numerators.astype(np.longdouble) / denominator) / divisor, np.float64)
 
 
 def split(value: Residue, starts: Integers) -> Integers:

@@ -37,11 +37,12 @@ template <int R, int SIGN> INLINE void dft(Point (&x)[R]) {
     Point between[A][B];
     repeat<0, B>([&](auto b) {
       Point part[A];
-      UNROLLED for (int a = 0; a < A; a++) part[a] = x[(a * B + b * (COPRIME ? A : 1)) % R];
+      UNROLLED for (int a = 0; a < A; a++)
+        part[a] = x[(a * B + b * (COPRIME ? A : 1)) % R];
       dft<A, SIGN>(part);
       repeat<0, A>([&](auto a) {
         if constexpr (COPRIME) between[a][b] = part[a];
-        else between[a][b] = times_root<SIGN * decltype(a)::value * decltype(b)::value, R>(part[a]);
+        else between[a][b] = times_root<SIGN *decltype(a)::value *decltype(b)::value, R>(part[a]);
       });
     });
     repeat<0, A>([&](auto a) {

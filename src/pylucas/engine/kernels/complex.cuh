@@ -19,7 +19,9 @@ struct Array {
     return {value.x, value.y};
   }
   template <class Access> INLINE Factor read_factor(const Access &access) const { return read(access); }
-  template <class Access> INLINE void write(const Access &access, Point z) const { access.store(points, double2{z.re, z.im}); }
+  template <class Access> INLINE void write(const Access &access, Point z) const {
+    access.store(points, double2{z.re, z.im});
+  }
   template <class Visit> INLINE void each_plane(Array other, const Visit &visit) const { visit(points, other.points); }
 };
 
@@ -33,7 +35,9 @@ INLINE Point conjugate_if(bool wanted, Point a) {
   return {a.re, __hiloint2double(__double2hiint(a.im) ^ u32(wanted) << 31, __double2loint(a.im))};
 }
 INLINE Point square(Point a) { return {fma(a.re, a.re, -(a.im * a.im)), (a.re + a.re) * a.im}; }
-INLINE Point square_minus(Point a, Point t) { return {fma(a.re, a.re, fma(-a.im, a.im, -t.re)), fma(a.re + a.re, a.im, -t.im)}; }
+INLINE Point square_minus(Point a, Point t) {
+  return {fma(a.re, a.re, fma(-a.im, a.im, -t.re)), fma(a.re + a.re, a.im, -t.im)};
+}
 INLINE Point quarter(Point a) { return a * 0.25; }
 INLINE Point plus_one_quarter(Point a) { return {a.re + 0.25, a.im}; }
 
@@ -42,7 +46,6 @@ INLINE Factor as_factor(Point a) { return a; }
 INLINE Point as_point(Factor w) { return w; }
 INLINE Point reduced(Point a) { return a; }
 INLINE Point unreduced(Point a) { return a; }
-INLINE Point as_stored(Point a) { return a; }
 
 // w_n^k, correctly rounded, for n = 3, 5, 7, 9, 11, 13 and the divisors of 32.
 constexpr Point root_of_unity(int k, int n) {
@@ -53,20 +56,30 @@ constexpr Point root_of_unity(int k, int n) {
   if (n == 32 && k > 8) return {-root_of_unity(16 - k, n).re, root_of_unity(16 - k, n).im};
   if (n == 32 && k > 4) return {-root_of_unity(8 - k, n).im, -root_of_unity(8 - k, n).re};
   constexpr Point cosine_and_sine[7][6] = {
-      {{-0.5, 0.8660254037844386}},  // n = 3
+      {{-0.5, 0.8660254037844386}},                                                            // n = 3
       {{0.30901699437494745, 0.9510565162951535}, {-0.8090169943749475, 0.5877852522924731}},  // n = 5
-      {{0.6234898018587335, 0.7818314824680298}, {-0.2225209339563144, 0.9749279121818236},
+      {{0.6234898018587335, 0.7818314824680298},
+       {-0.2225209339563144, 0.9749279121818236},
        {-0.9009688679024191, 0.4338837391175581}},  // n = 7
-      {{0.766044443118978, 0.6427876096865394}, {0.17364817766693036, 0.984807753012208},
-       {-0.5, 0.8660254037844386}, {-0.9396926207859084, 0.3420201433256687}},  // n = 9
-      {{0.8412535328311812, 0.5406408174555976}, {0.41541501300188644, 0.9096319953545183},
-       {-0.14231483827328514, 0.9898214418809327}, {-0.6548607339452851, 0.7557495743542583},
+      {{0.766044443118978, 0.6427876096865394},
+       {0.17364817766693036, 0.984807753012208},
+       {-0.5, 0.8660254037844386},
+       {-0.9396926207859084, 0.3420201433256687}},  // n = 9
+      {{0.8412535328311812, 0.5406408174555976},
+       {0.41541501300188644, 0.9096319953545183},
+       {-0.14231483827328514, 0.9898214418809327},
+       {-0.6548607339452851, 0.7557495743542583},
        {-0.9594929736144974, 0.28173255684142967}},  // n = 11
-      {{0.8854560256532099, 0.46472317204376856}, {0.5680647467311558, 0.8229838658936564},
-       {0.12053668025532305, 0.992708874098054}, {-0.3546048870425356, 0.9350162426854148},
-       {-0.7485107481711011, 0.6631226582407952}, {-0.970941817426052, 0.23931566428755777}},  // n = 13
-      {{0.9807852804032304, 0.19509032201612828}, {0.9238795325112867, 0.3826834323650898},
-       {0.8314696123025452, 0.5555702330196022}, {0.7071067811865476, 0.7071067811865476}},  // n = 32
+      {{0.8854560256532099, 0.46472317204376856},
+       {0.5680647467311558, 0.8229838658936564},
+       {0.12053668025532305, 0.992708874098054},
+       {-0.3546048870425356, 0.9350162426854148},
+       {-0.7485107481711011, 0.6631226582407952},
+       {-0.970941817426052, 0.23931566428755777}},  // n = 13
+      {{0.9807852804032304, 0.19509032201612828},
+       {0.9238795325112867, 0.3826834323650898},
+       {0.8314696123025452, 0.5555702330196022},
+       {0.7071067811865476, 0.7071067811865476}},  // n = 32
   };
   const Point entry = cosine_and_sine[n == 32 ? 6 : n / 2 - 1][k - 1];
   return {entry.re, -entry.im};
@@ -88,7 +101,8 @@ template <int K, int N> INLINE Point times_root(Point a) {
   }
 }
 
-// For an odd prime R: X(+-k) = x(0) + sum of cos(jk) (x(j) + x(-j)) +- i sum of sin(jk) (x(j) - x(-j)), over 0 < j < R/2.
+// For an odd prime R: X(+-k) = x(0) + sum of cos(jk) (x(j) + x(-j)) +- i sum of sin(jk) (x(j) - x(-j)), over 0 < j <
+// R/2.
 template <int R, int SIGN> INLINE void prime_dft(Point (&x)[R]) {
   Point sums[R / 2 + 1], differences[R / 2 + 1];
   const Point first = x[0];

@@ -47,7 +47,8 @@ struct __align__(16) Signal {
 
 // Adds the carry from the chunk before, whose remains the last word takes, and weights the digits.
 extern "C" __global__ void absorb_and_weigh(u32 exponent, u32 length, const double2 *chunk_weights,
-                                            const double2 *word_weights, Digits *digits, const i64 *carries, Signal *signal) {
+                                            const double2 *word_weights, Digits *digits, const i64 *carries,
+                                            Signal *signal) {
   const u32 chunk = blockIdx.x * blockDim.x + threadIdx.x, chunks = length / CHUNK;
   if (chunk >= chunks) return;
   Digits mine = digits[chunk];
@@ -63,7 +64,8 @@ extern "C" __global__ void absorb_and_weigh(u32 exponent, u32 length, const doub
 extern "C" __global__ void set_shift(Control *control, u32 shift) { control->shift = shift; }
 
 // Also doubles the shift, as squaring does.
-extern "C" __global__ void multiply_spectra(u32 exponent, u32 length, Control *control, double2 *spectrum, const double2 *other) {
+extern "C" __global__ void multiply_spectra(u32 exponent, u32 length, Control *control, double2 *spectrum,
+                                            const double2 *other) {
   const u32 k = blockIdx.x * blockDim.x + threadIdx.x;
   if (k == 0 && control->shift != NO_SHIFT) control->shift = 2 * control->shift % exponent;
   if (k > length / 2) return;
@@ -72,8 +74,9 @@ extern "C" __global__ void multiply_spectra(u32 exponent, u32 length, Control *c
 }
 
 // Unweights, rounds, subtracts 2^(shift + 1), and carries within the chunk. Every word's round-off is measured.
-extern "C" __global__ void round_and_carry(u32 exponent, u32 length, const double2 *chunk_weights, const double2 *word_weights,
-                                           Digits *digits, i64 *carries, const Signal *signal, Control *control) {
+extern "C" __global__ void round_and_carry(u32 exponent, u32 length, const double2 *chunk_weights,
+                                           const double2 *word_weights, Digits *digits, i64 *carries,
+                                           const Signal *signal, Control *control) {
   constexpr double LARGEST_WITH_A_FRACTION = 0x1p51;
   constexpr int INFINITE = 0x7ff00000;
   const u32 chunk = blockIdx.x * blockDim.x + threadIdx.x;
@@ -85,7 +88,8 @@ extern "C" __global__ void round_and_carry(u32 exponent, u32 length, const doubl
   int roundoff = 0;
   Words{exponent, length, chunk_weights, word_weights}.each(chunk, [&](int j, u32 start, u32 bits, double2 weight) {
     const double product = products.of[j] * weight.y, rounded = rint(product);
-    roundoff = max(roundoff, fabs(product) < LARGEST_WITH_A_FRACTION ? __double2hiint(fabs(product - rounded)) : INFINITE);
+    roundoff =
+        max(roundoff, fabs(product) < LARGEST_WITH_A_FRACTION ? __double2hiint(fabs(product - rounded)) : INFINITE);
     if (subtracted - start < bits) carry -= 1ll << (subtracted - start);
     mine.of[j] = balanced_digit(i64(rounded) + carry, bits, carry);
   });

@@ -19,14 +19,16 @@ struct Layout {
 extern "C" __global__ void split_residue(Layout layout, const u32 *limbs, Digit *digits) {
   const u32 n = blockIdx.x * blockDim.x + threadIdx.x;
   if (n >= layout.words) return;
-  const u32 start = layout.start(n), spare = 64 - (layout.start(n + 1) - start), below = (n ? start : layout.exponent) - 1;
+  const u32 start = layout.start(n), spare = 64 - (layout.start(n + 1) - start),
+            below = (n ? start : layout.exponent) - 1;
   const u32 *from = limbs + start / 32;
   const u64 window = u64(__funnelshift_r(from[1], from[2], start)) << 32 | __funnelshift_r(from[0], from[1], start);
   digits[layout.slot(n)] = (i64(window << spare) >> spare) + (limbs[below / 32] >> below % 32 & 1);
 }
 
 // A thread makes RUN words non-negative and ORs them into the zeroed limbs. It guesses its carry in from the words
-// just below, which fails only if a borrow crosses them all. misses[t] ends as the true carry into run t less the guess.
+// just below, which fails only if a borrow crosses them all. misses[t] ends as the true carry into run t less the
+// guess.
 extern "C" __global__ void join_digits(Layout layout, const Digit *digits, u32 *limbs, int *misses) {
   constexpr u32 LOOK_BACK = 4;
   const u32 run = blockIdx.x * blockDim.x + threadIdx.x, runs = layout.words / RUN;

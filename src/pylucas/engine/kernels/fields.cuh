@@ -16,7 +16,9 @@ struct Array {
   ulonglong2 *wide;
   uint2 *narrow;
 
-  INLINE static Array at(const void *start, u32 count) { return {(ulonglong2 *)start, (uint2 *)((ulonglong2 *)start + count)}; }
+  INLINE static Array at(const void *start, u32 count) {
+    return {(ulonglong2 *)start, (uint2 *)((ulonglong2 *)start + count)};
+  }
   INLINE Array operator+(u32 offset) const { return {wide + offset, narrow + offset}; }
   INLINE Array operator-(u32 offset) const { return {wide - offset, narrow - offset}; }
 
@@ -48,8 +50,6 @@ struct Array {
 INLINE Factor as_factor(Point a) { return {as_scalar(a.re), as_scalar(a.im)}; }
 INLINE Point as_point(Factor w) { return {as_real(w.re), as_real(w.im)}; }
 INLINE Point reduced(Point a) { return {reduced(a.re), reduced(a.im)}; }
-// What reading would give after writing.
-INLINE Point as_stored(Point a) { return {{non_negative(a.re), a.re.narrow, 0, 1}, {non_negative(a.im), a.im.narrow, 0, 1}}; }
 INLINE Point unreduced(Point a) {
   a.re.most = a.im.most = WIDEST_RANGE + 1;
   return a;
@@ -64,34 +64,34 @@ INLINE Point operator*(Point a, Factor w) {
   return {dot(re, w.re, im, -w.im), dot(re, w.im, im, w.re)};
 }
 INLINE Factor conjugate(Factor w) { return {w.re, -w.im}; }
-INLINE Factor conjugate_if(bool wanted, Factor w) {
-  const u32 flip = wanted ? ~0u : 0;
-  return {w.re, {w.im.low ^ flip >> 1, w.im.high ^ flip >> 2, w.im.doubled ^ flip << 1}};
-}
 INLINE Point conjugate_if(bool wanted, Point a) {
   const Real im = reduced(a.im);
   return {a.re, {wanted ? 2 * Q61 - im.wide : im.wide, wanted ? im.narrow ^ Q31 : im.narrow, 0, 2}};
 }
-INLINE Point square(Point a) { return {dot(split(a.re - a.im), as_scalar(a.re + a.im)), dot(split(a.re + a.re), as_scalar(a.im))}; }
+INLINE Point square(Point a) {
+  return {dot(split(a.re - a.im), as_scalar(a.re + a.im)), dot(split(a.re + a.re), as_scalar(a.im))};
+}
 INLINE Point square_minus(Point a, Point t) { return square(a) - t; }
-INLINE Point halved(Point a, u32 times) { return {rotated(reduced(a.re), 61 - times, 31 - times), rotated(reduced(a.im), 61 - times, 31 - times)}; }
+INLINE Point halved(Point a, u32 times) {
+  return {rotated(reduced(a.re), 61 - times, 31 - times), rotated(reduced(a.im), 61 - times, 31 - times)};
+}
 INLINE Point quarter(Point a) { return halved(a, 2); }
 INLINE Point plus_one_quarter(Point a) { return {a.re + Real{1ull << 59, 1u << 29, 0, 1}, a.im}; }
 
 // a w_N^K, for N = 9 and the divisors of 32.
 template <int K, int N> INLINE Point times_root(Point a) {
-  constexpr Scalar ninths[] = {  // powers 1 to 8
-      scalar(0xf4e174e936804d5, 0x126c9a14), scalar(0x83fcc07e5612daf, 0x3042f90a),
-      scalar(0x172b8c568d954adb, 0x5a35d667), scalar(0x7e8cd65237171a6, 0x2d9ed236),
-      scalar(0x187bfc1f8f42363e, 0x1c35f2b3), scalar(0x8d473a9726ab523, 0x25ca2997),
-      scalar(0x8c91b4c49268984, 0x3ff493b5), scalar(0x1f4437d88b5c9c11, 0x33871442)};
-  constexpr Factor thirty_seconds[] = {  // powers 1, 2, 3, 5, 6 and 7
-      {scalar(0x1ed80af7e2528898, 0x39aea997), scalar(0x16529b880b655701, 0x3604adb7)},
-      {scalar(0x880207a119cc472, 0x233668e2), scalar(0x1fb1be40ef9c4289, 0x3a542275)},
-      {scalar(0x15bb4c65d10adedf, 0x7df003a9), scalar(0x492081955aab300, 0x5458904c)},
-      {scalar(0x1b6df7e6aa554cff, 0x2ba76fb3), scalar(0xa44b39a2ef52120, 0x20ffc56)},
-      {scalar(0x4e41bf1063bd76, 0x45abdd8a), scalar(0x177fdf85ee633b8d, 0x5cc9971d)},
-      {scalar(0x9ad6477f49aa8fe, 0x49fb5248), scalar(0x127f5081dad7767, 0x46515668)}};
+  constexpr Scalar ninths[] = {// powers 1 to 8
+                               scalar(0xf4e174e936804d5, 0x126c9a14),  scalar(0x83fcc07e5612daf, 0x3042f90a),
+                               scalar(0x172b8c568d954adb, 0x5a35d667), scalar(0x7e8cd65237171a6, 0x2d9ed236),
+                               scalar(0x187bfc1f8f42363e, 0x1c35f2b3), scalar(0x8d473a9726ab523, 0x25ca2997),
+                               scalar(0x8c91b4c49268984, 0x3ff493b5),  scalar(0x1f4437d88b5c9c11, 0x33871442)};
+  constexpr Factor thirty_seconds[] = {// powers 1, 2, 3, 5, 6 and 7
+                                       {scalar(0x1ed80af7e2528898, 0x39aea997), scalar(0x16529b880b655701, 0x3604adb7)},
+                                       {scalar(0x880207a119cc472, 0x233668e2), scalar(0x1fb1be40ef9c4289, 0x3a542275)},
+                                       {scalar(0x15bb4c65d10adedf, 0x7df003a9), scalar(0x492081955aab300, 0x5458904c)},
+                                       {scalar(0x1b6df7e6aa554cff, 0x2ba76fb3), scalar(0xa44b39a2ef52120, 0x20ffc56)},
+                                       {scalar(0x4e41bf1063bd76, 0x45abdd8a), scalar(0x177fdf85ee633b8d, 0x5cc9971d)},
+                                       {scalar(0x9ad6477f49aa8fe, 0x49fb5248), scalar(0x127f5081dad7767, 0x46515668)}};
   constexpr int POWER = (K % N + N) % N, OF_32 = POWER * 32 / N;
   if constexpr (POWER == 0) {
     return a;
@@ -128,16 +128,17 @@ template <int R, int SIGN> INLINE void prime_dft(Point (&x)[R]) {
   static_assert(R == 3 || R == 7);
   const Point first = x[0];
   Point even[3], odd[3];
-  UNROLLED for (int n = 0; n < R / 2; n++) even[n] = x[1 << n] + x[R - (1 << n)], odd[n] = x[1 << n] - x[R - (1 << n)];
+  UNROLLED for (int n = 0; n < R / 2; n++)
+    even[n] = x[1 << n] + x[R - (1 << n)], odd[n] = x[1 << n] - x[R - (1 << n)];
   if constexpr (R == 3) {
     constexpr Scalar of_odd = scalar(0x72b8c568d954adc, 0x1a35d668);
     x[0] = first + even[0];
     even[0] = -halved(even[0], 1), odd[0] = odd[0] * of_odd;
   } else {
     constexpr Scalar of_even[] = {scalar(0x555555555555555, 0x15555555), scalar(0x58c0124eef9f305, 0x2d2217d),
-                                scalar(0x134805e09a327edc, 0xa0ce4a5), scalar(0x72bf8fa76d38e1e, 0x7320f9dd)};
+                                  scalar(0x134805e09a327edc, 0xa0ce4a5), scalar(0x72bf8fa76d38e1e, 0x7320f9dd)};
     constexpr Scalar of_odd[] = {scalar(0x1accd840833752f4, 0x40efda3d), scalar(0xa7dd539509baac2, 0x6ec10fb5),
-                                scalar(0x1bda752a64d3d4c2, 0x7f05bc82), scalar(0x19a7b59c4a90807a, 0x123933c7)};
+                                 scalar(0x1bda752a64d3d4c2, 0x7f05bc82), scalar(0x19a7b59c4a90807a, 0x123933c7)};
     const Point sum = even[0] + even[1] + even[2];
     x[0] = first + sum;
     correlate(even, sum, of_even);

@@ -5,7 +5,7 @@
 // matches. A cell sends the low 31 bits of each carry in half a pair, and packs the high bits into a few more.
 #pragma once
 #include "matrix.cuh"
-#include "transform.cuh"
+#include "tile.cuh"
 
 // Hands out tiles in order, whatever the order in which blocks start and however few are resident: whoever holds a
 // ticket knows that every earlier one is held by a running block. Each block draws one ticket too many and ends, and
@@ -33,10 +33,12 @@ struct Parcel {
 
   INLINE void put(int i, u64 carry) {
     words[i] = carry;
-    words[LAST_RADIX + i / HIGHS_PER_WORD] |= (u32(carry >> 31) & (1u << HIGH_BITS) - 1) << i % HIGHS_PER_WORD * HIGH_BITS;
+    words[LAST_RADIX + i / HIGHS_PER_WORD] |= (u32(carry >> 31) & (1u << HIGH_BITS) - 1)
+                                              << i % HIGHS_PER_WORD * HIGH_BITS;
   }
   INLINE i64 carry(int i) const {
-    const int high = int(words[LAST_RADIX + i / HIGHS_PER_WORD] << 32 - (i % HIGHS_PER_WORD + 1) * HIGH_BITS) >> 32 - HIGH_BITS;
+    const int high =
+        int(words[LAST_RADIX + i / HIGHS_PER_WORD] << 32 - (i % HIGHS_PER_WORD + 1) * HIGH_BITS) >> 32 - HIGH_BITS;
     return i64(u64(high >> 1) << 32 | __funnelshift_r(words[i] << 1, high, 1));
   }
 };
@@ -54,7 +56,8 @@ struct Handoff {
 
   INLINE void send(u32 ticket, u32 cell, const Parcel &parcel) const {
     UNROLLED for (int pair = 0; pair < PAIRS; pair++)
-      post(place(ticket, cell) + pair * CELLS, u64(parcel.words[2 * pair + 1] & 0x7fffffff | parity) << 32 | parcel.words[2 * pair]);
+      post(place(ticket, cell) + pair * CELLS,
+           u64(parcel.words[2 * pair + 1] & 0x7fffffff | parity) << 32 | parcel.words[2 * pair]);
   }
 
   // After a stall nobody waits, and the host discards the result.

@@ -22,8 +22,8 @@ struct Scalar {
 constexpr Scalar scalar(u64 wide, u32 narrow) { return {u32(wide) & Q31, u32(wide >> 31), 2 * narrow}; }
 INLINE Scalar operator-(Scalar c) { return {c.low ^ Q31, c.high ^ LOW_30, c.doubled ^ 2 * Q31}; }
 
-INLINE u32 narrowed(u32 x) { return min(x, x - Q31); }                                       // for x <= 2 Q31
-INLINE u32 narrowed_short(u64 x) { return narrowed((u32(x) & Q31) + u32(x >> 31)); }         // for x < 2^62
+INLINE u32 narrowed(u32 x) { return min(x, x - Q31); }                                // for x <= 2 Q31
+INLINE u32 narrowed_short(u64 x) { return narrowed((u32(x) & Q31) + u32(x >> 31)); }  // for x < 2^62
 INLINE u64 folded(u64 x) { return (x & Q61) + (x >> 61); }
 INLINE u64 non_negative(Real a) { return a.least < 0 ? a.wide + (1 - a.least) * Q61 : a.wide; }
 INLINE bool is_reduced(Real a) { return a.least == 0 && a.most <= 1; }
@@ -58,7 +58,8 @@ INLINE Real operator-(Real a) {
 // a 2^wide_bits and a 2^narrow_bits, for up to 61 and 31 bits. The result is reduced if `a` is, or if wide_bits <= 32.
 INLINE Real rotated(Real a, u32 wide_bits, u32 narrow_bits) {
   const u64 wide = non_negative(a);
-  return {(wide << wide_bits & Q61) + (wide >> 61 - wide_bits), a.narrow << narrow_bits & Q31 | a.narrow >> 31 - narrow_bits, 0, 1};
+  return {(wide << wide_bits & Q61) + (wide >> 61 - wide_bits),
+          a.narrow << narrow_bits & Q31 | a.narrow >> 31 - narrow_bits, 0, 1};
 }
 
 // The other factor of a product: low + high 2^30, with low <= 2^30 + 7 and high <= 2^31 (1 + 2^-16).
@@ -78,7 +79,8 @@ __constant__ u32 two_to_the_30 = 1u << 30, two_to_the_62 = 2;
 // a c, or a c + b d. The limbs' sizes make the top products wrap exactly onto the bottom ones, and let no sum overflow:
 // `outer` is at most 4 units, `middle` 6, and their total again 6.
 template <class... Second> INLINE Real dot(Limbs a, Scalar c, Second... b_and_d) {
-  u64 outer = multiply_add(a.low, c.low, u64(a.high) * c.high), middle = multiply_add(2 * a.low, c.high, u64(a.high) * c.low);
+  u64 outer = multiply_add(a.low, c.low, u64(a.high) * c.high),
+      middle = multiply_add(2 * a.low, c.high, u64(a.high) * c.low);
   u64 twice = u64(a.narrow) * c.doubled;  // its halves are the two parts of a fold modulo Q31
   if constexpr (sizeof...(Second))
     [&](Limbs b, Scalar d) {

@@ -12,22 +12,28 @@ template <bool DOWN> INLINE void layer_pass(const Matrix &matrix, const void *tw
 
   const Array first = Array::at(work, matrix.points) + offset;
   const Array twiddles = Array::at(twiddle_table, matrix.rows * LAYERS) + k * LAYERS;
-  const auto place = [&](int i, bool transformed) { return first + (transformed ? layer_of(k, i, matrix) : i) * layer_points; };
+  const auto place = [&](int i, bool transformed) {
+    return first + (transformed ? layer_of(k, i, matrix) : i) * layer_points;
+  };
   Point x[LAYERS];
-  UNROLLED for (int i = 0; i < LAYERS; i++) x[i] = place(i, !DOWN).read(Plain());
+  UNROLLED for (int i = 0; i < LAYERS; i++)
+    x[i] = place(i, !DOWN).read(Plain());
   if (!DOWN) dft<LAYERS, -1>(x);
   UNROLLED for (int i = 1; i < LAYERS; i++) {
     const Factor w = (twiddles + i).read_factor(ReadOnly());
     x[i] = x[i] * (DOWN ? w : conjugate(w));
   }
   if (DOWN) dft<LAYERS, 1>(x);
-  UNROLLED for (int i = 0; i < LAYERS; i++) place(i, DOWN).write(Plain(), reduced(x[i]));
+  UNROLLED for (int i = 0; i < LAYERS; i++)
+    place(i, DOWN).write(Plain(), reduced(x[i]));
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) split_layers(Matrix matrix, const void *twiddle_table, void *work) {
+extern "C" __global__ void __launch_bounds__(THREADS)
+    split_layers(Matrix matrix, const void *twiddle_table, void *work) {
   layer_pass<true>(matrix, twiddle_table, work);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) join_layers(Matrix matrix, const void *twiddle_table, void *work) {
+extern "C" __global__ void __launch_bounds__(THREADS)
+    join_layers(Matrix matrix, const void *twiddle_table, void *work) {
   layer_pass<false>(matrix, twiddle_table, work);
 }

@@ -8,12 +8,12 @@
 
 struct Matrix {
   u32 exponent, words;
-  u32 rows, layers, cells;  // a strip's rows are dealt out to its cells in turn
+  u32 rows, layers, cells;                  // a strip's rows are dealt out to its cells in turn
   u32 lanes, strips, strip_points, points;  // the last two include padding
-  u32 kept;                                 // in 64ths: the tiles at the start of a pass that L2 is asked to keep for it
-  u32 strips_ahead, rows_ahead;             // how many tiles ahead each pass prefetches; 0 for none
-  u32 stagger;                              // cycles by which half of the row pass's blocks start late
-  u32 lingers;                              // whether L2 should hold a tile that was read until it is rewritten
+  u32 kept;                      // in 64ths: the tiles at the start of a pass that L2 is asked to keep for it
+  u32 strips_ahead, rows_ahead;  // how many tiles ahead each pass prefetches; 0 for none
+  u32 stagger;                   // cycles by which half of the row pass's blocks start late
+  u32 lingers;                   // whether L2 should hold a tile that was read until it is rewritten
 };
 
 // Rows 0 and rows / 2 have no neighbour, so a strip spans rows + 2 slots.
@@ -28,9 +28,9 @@ INLINE u32 layer_of(u32 k, u32 j, const Matrix &matrix) { return 2 * k < matrix.
 constexpr u32 NO_SHIFT = ~0u;
 
 struct Control {
-  int roundoff;  // the upper half of a double, which orders as the double does
-  u32 stalled;   // a block gave up waiting for its carries
-  u32 tickets;  // drawn so far in this column pass
+  int roundoff;   // the upper half of a double, which orders as the double does
+  u32 stalled;    // a block gave up waiting for its carries
+  u32 tickets;    // drawn so far in this column pass
   u32 iteration;  // marks this iteration's carries
   u32 shift;      // NO_SHIFT for plain squaring
   // Where the Lucas-Lehmer step subtracts 2^bit: in the cell that starts at `row`, in its word number `word`.

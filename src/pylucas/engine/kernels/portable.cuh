@@ -139,7 +139,10 @@ struct Streamed {
   template <class T> INLINE T load(const T *from) const {
 #if ARCHITECTURE >= 800
     if constexpr (sizeof(T) == 16) {
-      union { T value; ulonglong2 halves; } loaded;
+      union {
+        T value;
+        ulonglong2 halves;
+      } loaded;
       asm volatile("ld.global.cg.L2::cache_hint.v2.u64 {%0, %1}, [%2], %3;"
                    : "=l"(loaded.halves.x), "=l"(loaded.halves.y)
                    : "l"(from), "l"(policy));
@@ -152,7 +155,10 @@ struct Streamed {
   template <class T> INLINE void store(T *to, T value) const {
 #if ARCHITECTURE >= 800
     if constexpr (sizeof(T) == 16) {
-      const union { T value; ulonglong2 halves; } stored = {value};
+      const union {
+        T value;
+        ulonglong2 halves;
+      } stored = {value};
       asm volatile("st.global.cg.L2::cache_hint.v2.u64 [%0], {%1, %2}, %3;" ::"l"(to), "l"(stored.halves.x),
                    "l"(stored.halves.y), "l"(policy));
     } else

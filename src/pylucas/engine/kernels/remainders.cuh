@@ -3,7 +3,7 @@
 // Word n has the weight 2^(e(n) / N), where e(n) = -n p mod N; modulo 2^k - 1 that is a rotation by e(n) / N mod k.
 // e(n) is the sum of the cell's e and the word's, less N where that sum reaches N: which takes one off the rotation.
 #pragma once
-#include "transform.cuh"
+#include "tile.cuh"
 
 constexpr int WORDS = 2 * LANES;
 typedef i64 Digit;
@@ -36,7 +36,9 @@ INLINE Rotation added(Rotation a, Rotation b, bool wraps) {
 // The weight of the sum of two word numbers.
 INLINE Weight combine(Weight a, Weight b, u32 words) {
   const bool wraps = a.numerator + b.numerator >= words;
-  const auto sum = [&](Rotation x, Rotation y) { return added(x, {y.wide ? y.wide : 61, y.narrow ? y.narrow : 31}, wraps); };
+  const auto sum = [&](Rotation x, Rotation y) {
+    return added(x, {y.wide ? y.wide : 61, y.narrow ? y.narrow : 31}, wraps);
+  };
   return {a.numerator + b.numerator - wraps * words, sum(a.forward, b.forward), sum(a.inverse, b.inverse)};
 }
 
@@ -45,7 +47,9 @@ INLINE Weight combine(Weight a, Weight b, u32 words) {
 struct Roundoff {
   int largest = 0;  // in units of Q61
 
-  INLINE int upper_half() const { return largest ? (__float_as_uint(float(largest)) >> 3) + (1023 - 127 - 31 << 20) : 0; }
+  INLINE int upper_half() const {
+    return largest ? (__float_as_uint(float(largest)) >> 3) + (1023 - 127 - 31 << 20) : 0;
+  }
 };
 
 // A product is below 2^91, and below 2^(2 b + 17) for words of b bits.
@@ -67,12 +71,14 @@ struct Chunk {
   }
 
   // With r modulo Q61 and s modulo Q31, the product is r + Q61 t for t = (s - r) / Q61 = 2 (r - s) modulo Q31.
-  template <bool MEASURE> INLINE u64 normalise(const Point (&x)[LANES], const WordWeight *words, const Weight &cell, Roundoff &roundoff) {
+  template <bool MEASURE>
+  INLINE u64 normalise(const Point (&x)[LANES], const WordWeight *words, const Weight &cell, Roundoff &roundoff) {
     i64 carry = 0;
     UNROLLED for (int j = 0; j < WORDS; j++) {
       const Rotation right = added(cell.inverse, words[j].rotation, wraps(words[j], cell));
       const Real product = rotated(reduced(j % 2 ? x[j / 2].im : x[j / 2].re), 61 - right.wide, 31 - right.narrow);
-      const u32 difference = narrowed(narrowed_short(product.wide) + (product.narrow ^ Q31)), doubled = narrowed(2 * difference);
+      const u32 difference = narrowed(narrowed_short(product.wide) + (product.narrow ^ Q31)),
+                doubled = narrowed(2 * difference);
       const int t = doubled > Q31 / 2 ? doubled - Q31 : doubled;
       if (MEASURE) roundoff.largest = max(roundoff.largest, max(t, -t));
       const u32 size = bits(j, words, cell);
@@ -83,7 +89,8 @@ struct Chunk {
 
   // Passes a carry through RIPPLE words; the next takes what is left, which the planner keeps far below its base.
   INLINE void absorb(i64 carry, const WordWeight *words, const Weight &cell) {
-    UNROLLED for (int j = 0; j < RIPPLE; j++) carry = take(j, digits[j] + carry, bits(j, words, cell));
+    UNROLLED for (int j = 0; j < RIPPLE; j++)
+      carry = take(j, digits[j] + carry, bits(j, words, cell));
     digits[RIPPLE] += carry;
   }
 

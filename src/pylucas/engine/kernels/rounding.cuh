@@ -4,7 +4,7 @@
 // divided by 2^((e(cell) + e(n(i)) - p j) / N) instead. That leaves it times 2^b, where b is its first bit relative to
 // the chunk, so carries pass from word to word with no scaling. Adding 1.5 2^(52 + b) rounds to a multiple of 2^b.
 #pragma once
-#include "transform.cuh"
+#include "tile.cuh"
 
 constexpr int WORDS = 2 * LANES;
 typedef int Digit;
@@ -28,7 +28,9 @@ struct WordWeights {
 
 constexpr int ONE_BIT = 1 << 20, UNIT_ROUNDER = 0x43380000;  // in the upper half of a double
 
-INLINE double scaled(double x, int bits) { return __hiloint2double(__double2hiint(x) + bits * ONE_BIT, __double2loint(x)); }
+INLINE double scaled(double x, int bits) {
+  return __hiloint2double(__double2hiint(x) + bits * ONE_BIT, __double2loint(x));
+}
 
 // The weight of the sum of two word numbers, rounded only once.
 INLINE Weight combine(Weight a, Weight b, u32 words) {
@@ -62,7 +64,8 @@ struct Chunk {
   }
 
   // Leaves |digit| <= half its base, and returns the carry out. A rounder plus an integer has it in its low bits.
-  template <bool MEASURE> INLINE u64 normalise(const Point (&x)[LANES], const WordWeight *words, const Weight &cell, Roundoff &roundoff) {
+  template <bool MEASURE>
+  INLINE u64 normalise(const Point (&x)[LANES], const WordWeight *words, const Weight &cell, Roundoff &roundoff) {
     double here = rounder(words[0], cell), here_plus_carry = here;
     UNROLLED for (int j = 0; j < WORDS; j++) {
       const double product = j % 2 ? x[j / 2].im : x[j / 2].re, inverse = cell.inverse * words[j].inverse;

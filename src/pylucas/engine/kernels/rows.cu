@@ -11,6 +11,9 @@
 constexpr int FACTORS = radix_sum(LAST + 1), DIRECTIONS = UNITARY ? 1 : 2;
 constexpr int DOWN = 0, UP = DIRECTIONS - 1;
 
+// Compact code sends the first stage through shared memory too, if it can then share the second's instructions.
+constexpr bool OUTER_IS_STAGED = COMPACT && LAST > 1 && radix(0) == radix(1);
+
 static_assert(2 * DIRECTIONS * FACTORS <= SPARE_SLOTS);
 
 struct Rows {
@@ -30,7 +33,8 @@ struct Rows {
     const Array table = Array::at(factor_table, tiles() * DIRECTIONS * FACTORS);
     share<DIRECTIONS * FACTORS>([&](u32 entry, bool) {
       (spare_slots() + (half * DIRECTIONS * FACTORS + entry))
-          .each_plane(table + (tile * DIRECTIONS * FACTORS + entry), [](auto *to, auto *from) { start_copy(to, from); });
+          .each_plane(table + (tile * DIRECTIONS * FACTORS + entry),
+                      [](auto *to, auto *from) { start_copy(to, from); });
     });
   }
 
@@ -69,9 +73,10 @@ struct Rows {
   // Calls visit(i, place) for each point of a butterfly.
   template <class Visit> INLINE void locate(void *work, const Outer &butterfly, const Visit &visit) const {
     const u32 lane_bits = __ffs(matrix.lanes) - 1, step = opaque((Outer::SPAN >> lane_bits) * matrix.strip_points);
-    const u32 first = start(butterfly.lane && k ? all() - k : k) + (butterfly.offset >> lane_bits) * matrix.strip_points +
-                      (butterfly.offset & matrix.lanes - 1);
-    UNROLLED for (int i = 0; i < Outer::R; i++) visit(i, Array::at(work, matrix.points) + (first + i * step));
+    const u32 first = start(butterfly.lane && k ? all() - k : k) +
+                      (butterfly.offset >> lane_bits) * matrix.strip_points + (butterfly.offset & matrix.lanes - 1);
+    UNROLLED for (int i = 0; i < Outer::R; i++)
+      visit(i, Array::at(work, matrix.points) + (first + i * step));
   }
 
   // DRAM likes long pieces: each of four consecutive tiles prefetches all four's rows, in a quarter of the strips.
@@ -79,7 +84,8 @@ struct Rows {
     const u32 ahead = k + matrix.rows_ahead, first = ahead & ~3u, strips = matrix.strips / 4;
     if (!matrix.rows_ahead || 2 * ahead >= matrix.rows || 128 * ahead < matrix.kept * all()) return;
     LOOPED for (u32 piece = opaque(threadIdx.x); piece < 4 * strips; piece += TEAM) {
-      const u32 offset = (ahead % 4 * strips + piece / 4) * matrix.strip_points + lower_slot(first + piece % 4) * matrix.lanes;
+      const u32 offset =
+          (ahead % 4 * strips + piece / 4) * matrix.strip_points + lower_slot(first + piece % 4) * matrix.lanes;
       const Array place = Array::at(work, matrix.points) + offset;
       place.each_plane(place, [](auto *start, auto *) { prefetch_piece(start); });
     }
@@ -91,16 +97,19 @@ template <class Use> INLINE void rows_down(const Rows &rows, void *work, const U
   constexpr int LOADERS = Outer::COUNT < THREADS ? Outer::COUNT : THREADS;
   constexpr bool ALONE = BLOCKS == 1;  // then no other block has work for the time that the loads take
   if (!ALONE) rows.stage_twiddles<THREADS>(DOWN);
-  share<Outer::COUNT, THREADS, false>([&](Outer butterfly, bool again) {
+  share<Outer::COUNT, THREADS, (COMPACT && !OUTER_IS_STAGED)>([&](Outer butterfly, bool again) {
     Point x[Outer::R];
     const Streamed stream(rows.kept(), rows.matrix.lingers);
     rows.locate(work, butterfly, [&](int i, Array place) { x[i] = place.read(stream); });
     if (ALONE && !again) rows.stage_twiddles<LOADERS>(DOWN), rows.prefetch<LOADERS>(work);
-    UNROLLED for (Point &point : x) point = conjugate_if(butterfly.lane, point);
-    if (!COMPACT) rows.twiddles<0>(DOWN, 0).template down<1>(x);
+    UNROLLED for (Point &point : x)
+      point = conjugate_if(butterfly.lane, point);
+    if (!OUTER_IS_STAGED) rows.twiddles<0>(DOWN, 0).template down<1>(x);
     butterfly.write(x);
   });
-  if (COMPACT) share<Outer::COUNT>([&](Outer butterfly, bool) { staged_butterfly<Outer::R, 1>(butterfly, true, rows.factors(DOWN) + 1, 1); });
+  if constexpr (OUTER_IS_STAGED)
+    share<Outer::COUNT>(
+        [&](Outer butterfly, bool) { staged_butterfly<Outer::R, 1, true>(butterfly, rows.factors(DOWN) + 1, 1); });
   if (!ALONE) rows.prefetch<THREADS>(work);
   __syncthreads();
   rows.fetch_factors(rows.k + gridDim.x, !rows.parity);
@@ -111,10 +120,11 @@ template <class Use> INLINE void rows_down(const Rows &rows, void *work, const U
 
 // Takes a cell down through the last stage and back up. Between, it calls product(j, a, b, (1 + w_M^f) / 4) for each
 // output j; the stage's first twiddle is w_M^f for j = 0.
-template <class Product> INLINE void pointwise(const Rows &rows, u32 cell, const Powers<LAST_RADIX> &down, const Product &product) {
+template <class Product>
+INLINE void pointwise(const Rows &rows, u32 cell, const Powers<LAST_RADIX> &down, const Product &product) {
   Point root = quarter(as_point(down.of[1]));
   if constexpr (COMPACT) {
-    cell_in_place<1>(cell, true, down);
+    cell_in_place<1, true>(cell, down);
     LOOPED for (int j = 0; j < LAST_RADIX; j++) {
       const Slots<LANES> pair{cell * CELL_SLOTS + j * LANES, 1};
       Point x[LANES];
@@ -123,16 +133,18 @@ template <class Product> INLINE void pointwise(const Rows &rows, u32 cell, const
       pair.write({reduced(x[0]), reduced(x[1])});
       root = reduced(times_root<1, LAST_RADIX>(root));
     }
-    cell_in_place<1>(cell, false, UNITARY ? down : rows.twiddles<LAST>(UP, cell));
+    cell_in_place<1, false>(cell, UNITARY ? down : rows.twiddles<LAST>(UP, cell));
   } else {
     constexpr int TURNS = LAST_RADIX % 4 ? 2 : 4, EACH = LAST_RADIX / TURNS;  // half and quarter turns are free
     Cell x;
     cell_down<1>(cell, down, x);
     repeat<0, LAST_RADIX>([&](auto j) {
       constexpr int J = decltype(j)::value;
-      product(J, x[0][J], x[1][J], as_factor(plus_one_quarter(times_root<J / EACH, TURNS>(times_root<J % EACH, LAST_RADIX>(root)))));
+      product(J, x[0][J], x[1][J],
+              as_factor(plus_one_quarter(times_root<J / EACH, TURNS>(times_root<J % EACH, LAST_RADIX>(root)))));
     });
-    UNROLLED for (int lane = LANES - 1; lane >= 0; lane--) cell_lane(cell, lane).write_up<1>(down, x[lane]);
+    UNROLLED for (int lane = LANES - 1; lane >= 0; lane--)
+      cell_lane(cell, lane).write_up<1>(down, x[lane]);
   }
 }
 
@@ -142,13 +154,13 @@ INLINE void rows_up(const Rows &rows, void *work) {
   __syncthreads();
   share<Outer::COUNT>([&](Outer butterfly, bool) {
     Point x[Outer::R];
-    if (COMPACT) staged_butterfly<Outer::R, 1>(butterfly, false, rows.factors(UP) + 1, 1);
+    if constexpr (OUTER_IS_STAGED) staged_butterfly<Outer::R, 1, false>(butterfly, rows.factors(UP) + 1, 1);
     butterfly.read(x);
-    if (!COMPACT) rows.twiddles<0>(UP, 0).template up<1>(x);
+    if (!OUTER_IS_STAGED) rows.twiddles<0>(UP, 0).template up<1>(x);
     // Where the length has an odd factor that weights cannot divide by, this stage's inverse twiddles do.
     x[0] = UNITARY ? reduced(x[0]) : x[0] * rows.twiddle<0>(UP, 0, 0);
     if (butterfly.lane && !rows.has_partner()) return;
-    rows.locate(work, butterfly, [&](int i, Array place) {
+    rows.locate(work, butterfly, [&](int i, Array place) {  // L2 keeps the strips with which the column pass will start
       place.write(Streamed(64 * i < rows.matrix.kept * Outer::R), reduced(conjugate_if(butterfly.lane, x[i])));
     });
   });
@@ -194,7 +206,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       Cell x;
       cell_down<1>(cell, twiddles, x);
       UNROLLED for (int j = 0; j < LAST_RADIX; j++)
-        UNROLLED for (int lane = 0; lane < LANES; lane++) parking(cell, lane, j).write(Plain(), reduced(x[lane][j]));
+        UNROLLED
+        for (int lane = 0; lane < LANES; lane++) parking(cell, lane, j).write(Plain(), reduced(x[lane][j]));
     });
     finish_copies();
     __syncthreads();

@@ -1,0 +1,38 @@
+"""Judges an engine by gmpy2."""
+
+import random
+
+from gmpy2 import mpz
+
+
+def residue(value, exponent):
+    return int(value).to_bytes((exponent + 7) // 8, "little")
+
+
+def lucas_steps(value, exponent, shift, count):
+    """Return the value and the shift after `count` shifted Lucas-Lehmer steps."""
+    modulus = (mpz(1) << exponent) - 1
+    for _ in range(count):
+        shift = 2 * shift % exponent
+        value = (mpz(value) ** 2 - (mpz(2) << shift)) % modulus
+    return value, shift
+
+
+def assert_arithmetic_is_right(engine, count=3):
+    """Shifted Lucas-Lehmer steps, plain squarings, a copy and a product, on random values."""
+    exponent, chance = engine.exponent, random.Random(engine.exponent)
+    modulus = (mpz(1) << exponent) - 1
+    x, y, shift = mpz(chance.randrange(modulus)), mpz(chance.randrange(modulus)), chance.randrange(exponent)
+    engine.load(0, residue(x, exponent))
+    engine.load(1, residue(y, exponent))
+
+    engine.square(0, count, shift)
+    x, _ = lucas_steps(x, exponent, shift, count)
+    assert engine.read(0) == residue(x, exponent)
+
+    engine.copy(2, 1)
+    engine.square(2, 1)
+    engine.multiply(0, 2)
+    assert engine.read(0) == residue(x * y * y % modulus, exponent)
+    assert engine.read(1) == residue(y, exponent)
+    assert engine.roundoff() < 0.4

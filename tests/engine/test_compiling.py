@@ -1,0 +1,53 @@
+"""NVRTC takes every kernel, for the oldest and the newest cards, with no card present."""
+
+import re
+
+import pytest
+
+from pylucas.device.compiler import compile_program
+from pylucas.engine import cufft
+from pylucas.engine.plan import Pass, Plan
+from pylucas.engine.recipe import Recipe, automatic_recipes
+from tests.engine.variants import CARDS
+
+pytest.importorskip("cupy")
+
+THREE_PASSES = Plan(Pass((2, 4, 2), 32, 2), Pass((3, 4, 2), 32, 2), 2)
+
+
+def oldest():
+    from cupy.cuda import nvrtc
+
+    return min(nvrtc.getSupportedArchs())
+
+
+@pytest.mark.parametrize("engine", ["fused", "ntt", "cufft"])
+@pytest.mark.parametrize("newest", [False, True])
+def test_every_kernel_compiles(engine, newest):
+    recipe = Recipe(engine, THREE_PASSES.length, None if engine == "cufft" else THREE_PASSES, 0)
+    for program in recipe.programs(17 * recipe.length + 1):
+        compiled = compile_program(program, 120 if newest else oldest())
+        assert compiled.image.startswith(b"\x7fELF")
+        assert all(f"entry function '{name}'" in compiled.log for name in program.kernels)
+
+
+def test_a_card_newer_than_the_compiler_gets_ptx():
+    assert b".target sm_" in compile_program(cufft.PROGRAMS[1], 990).image
+
+
+def loop_programs(card, engine):
+    programs = automatic_recipes(CARDS[card], engine, 136279841)[0].programs(136279841, multiplying=False)
+    return [program for program in programs if program.kernels != ("end_columns",)]
+
+
+@pytest.mark.parametrize("card", ["64 KB", "99 KB"])
+def test_the_integer_engine_has_no_double_precision_in_its_loop(card):
+    for program in loop_programs(card, "ntt"):
+        assert ".f64" not in compile_program(program, CARDS[card].architecture).ptx
+
+
+def test_the_record_size_plan_for_an_h100_hardly_spills():
+    for program in loop_programs("227 KB", "fused"):
+        compiled = compile_program(program, 90)
+        assert (".f64" in compiled.ptx) == (program.source.stem != "digits")
+        assert max(map(int, re.findall(r"(\d+) bytes spill stores", compiled.log))) < 150

@@ -1,0 +1,122 @@
+"""What the protocol promises, of every engine. GPU engines run their real kernels on the emulator and on a card."""
+
+import math
+import random
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from pylucas.engine import accuracy
+from pylucas.engine.cpu import CpuEngine
+from pylucas.engine.cufft import CufftEngine
+from pylucas.engine.lengths import smooth_lengths
+from pylucas.engine.plan import Pass, Plan
+from pylucas.engine.protocol import DoesNotFitError
+from pylucas.engine.recipe import ARITHMETICS
+from pylucas.engine.two_pass import TwoPassEngine
+from tests.emulator import EmulatedGpu
+from tests.engine.judge import assert_arithmetic_is_right, lucas_steps, residue
+
+SMALL = Plan(Pass((2, 4), 32, 1), Pass((2, 4), 32, 1))
+EXPONENTS = {"cpu": 2203, "cufft": 2203, "fused": 2203, "ntt": 4423}
+
+
+def start(gpu, name, exponent):
+    if name == "cpu":
+        return CpuEngine(exponent, SMALL.length)
+    if name == "cufft":
+        return CufftEngine(gpu, exponent, SMALL.length)
+    return TwoPassEngine(gpu, ARITHMETICS[name], SMALL, exponent)
+
+
+@pytest.fixture(params=EXPONENTS)
+def engine(request, gpu):
+    with closing(start(gpu, request.param, EXPONENTS[request.param])) as engine:
+        yield engine
+
+
+@pytest.mark.parametrize("count", [1, 2, 123])
+def test_arithmetic_matches_gmpy2(engine, count):
+    assert_arithmetic_is_right(engine, count)
+
+
+def test_every_kind_of_value_is_read_as_it_was_loaded(engine):
+    """Runs of ones become borrows that cross many words."""
+    p = engine.exponent
+    modulus = 2**p - 1
+    runs = [2**high - 2**low for low in (0, 17, 700) for high in (701, p - 1, p) if (low, high) != (0, p)]
+    for value in [0, 1, 4, modulus - 2, 2 ** (p - 1), modulus // 3, *runs]:
+        engine.load(0, residue(value, p))
+        assert engine.read(0) == residue(value, p)
+    engine.load(0, residue(modulus, p))
+    assert engine.read(0) == residue(0, p)
+
+
+def test_the_subtraction_lands_in_every_word(engine):
+    p, value = engine.exponent, 3**1000
+    for doubled in [*range(0, p, p // engine.length), p - 2, p - 1]:
+        shift = doubled * (p + 1) // 2 % p
+        engine.load(0, residue(value, p))
+        engine.square(0, 1, shift)
+        assert engine.read(0) == residue(lucas_steps(value, p, shift, 1)[0], p)
+
+
+@pytest.mark.parametrize("name", ["cpu", "fused", "ntt"])
+def test_a_mersenne_prime_ends_at_zero(gpu, name):
+    engine = start(gpu, name, 2203)
+    engine.load(0, residue(4 << 1000, 2203))
+    engine.square(0, 2201, 1000)
+    assert engine.read(0) == residue(0, 2203)
+
+
+def test_squaring_no_times_changes_nothing(engine):
+    engine.load(0, residue(12345, engine.exponent))
+    engine.square(0, 0)
+    assert engine.read(0) == residue(12345, engine.exponent)
+
+
+@pytest.mark.parametrize("name", EXPONENTS)
+def test_round_off_is_small_at_the_limit_and_alarming_beyond_it(gpu, name):
+    limit = accuracy.max_exponent(name, SMALL.length) | 1
+    errors = []
+    for exponent in limit, limit + 3 * SMALL.length:
+        with closing(start(gpu, name, exponent)) as engine:
+            engine.check_interval = 1
+            engine.load(0, residue(random.Random(1).getrandbits(exponent - 1), exponent))
+            engine.square(0, 20)
+            errors.append(engine.roundoff())
+            assert engine.roundoff() == 0
+    assert 0.02 < errors[0] < 0.3
+    assert errors[1] > 0.45
+
+
+@pytest.mark.parametrize("name", ["fused", "cufft"])
+def test_a_nan_in_an_unmeasured_iteration_is_reported(gpu, name):
+    engine = start(gpu, name, 2203)
+    engine.load(0, residue(3, 2203))
+    spoilt = engine._work if name == "fused" else engine._weights[0]
+
+    def spoil_then_repeat(count):
+        gpu.write(spoilt, np.array([math.nan]))
+        for _ in range(count):
+            engine._iterate(measured=False)
+
+    engine._repeat = spoil_then_repeat
+    engine.square(0, 5)
+    assert engine.roundoff() == math.inf
+
+
+@pytest.mark.parametrize("length", [length for length in smooth_lengths() if 48 <= length <= 16 * 1024])
+def test_the_cpu_engine_is_right_at_both_ends_of_each_length(length):
+    for exponent in accuracy.min_exponent("cpu", length) + 1, accuracy.max_exponent("cpu", length):
+        assert_arithmetic_is_right(CpuEngine(exponent, length), 20)
+
+
+def test_cufft_keeps_its_carries_down_at_two_bits_a_word(gpu):
+    assert_arithmetic_is_right(CufftEngine(gpu, 16411, 8192), 30)
+
+
+def test_too_little_memory_names_the_exponent_and_the_card():
+    with pytest.raises(DoesNotFitError, match=r"M2203 does not fit .* Emulator"):
+        start(EmulatedGpu(memory=1000), "fused", 2203)

@@ -1,0 +1,117 @@
+"""Real sizes on a real card. The sweep over every length runs under `make soak`; otherwise a sample of it."""
+
+import csv
+import hashlib
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from pylucas.cli.selftest import known_cases
+from pylucas.engine import accuracy, lengths
+from pylucas.engine.choose import open_on
+from pylucas.engine.protocol import MAX_EXPONENT
+from pylucas.engine.request import EngineRequest, Listener
+from pylucas.engine.words import residue_size
+from pylucas.residues import res64
+from tests.engine.judge import assert_arithmetic_is_right, residue
+from tests.engine.variants import CARDS, WithMacros
+from tests.support import REPOSITORY, soak_count
+
+pytestmark = pytest.mark.gpu
+
+
+def opened(gpu, exponent, engine, length=0):
+    return closing(open_on(gpu, EngineRequest(exponent, engine, length=length), Listener(pytest.fail)))
+
+
+def fingerprint(engine):
+    """Return a digest of the whole residue after shifted Lucas-Lehmer steps and a product, from a random start."""
+    p = engine.exponent
+    start = np.random.default_rng(p).integers(0, 2**63, p // 64, np.uint64).tobytes().ljust(residue_size(p), b"\0")
+    engine.load(0, start)
+    engine.copy(1, 0)
+    engine.square(0, 4, p - 12345 % p)
+    engine.multiply(0, 1)
+    assert engine.roundoff() < 0.4
+    return hashlib.sha256(engine.read(0)).digest()
+
+
+def ranges(engine):
+    """Yield each length with the smallest and largest odd exponents for which it is the shortest."""
+    previous = 1000
+    for length in lengths.ladder(engine == "ntt"):
+        largest = min(accuracy.max_exponent(engine, length), MAX_EXPONENT)
+        if largest > previous:
+            yield engine, length, previous + 1 | 1, largest - 1 | 1
+            previous = largest
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(
+    ("engine", "length", "smallest", "largest"), [*ranges("fused"), *ranges("ntt")][:: soak_count(15, 1)]
+)
+def test_each_length_agrees_with_an_independent_judge_at_both_ends(card, engine, length, smallest, largest):
+    for exponent in smallest, largest:
+        with opened(card, exponent, engine, length) as tested:
+            assert (tested.name, tested.length) == (engine, length)
+            if exponent < 3_000_000:
+                assert_arithmetic_is_right(tested)
+                continue
+            found = fingerprint(tested)
+        with opened(card, exponent, "cufft" if engine == "fused" else "fused") as judge:
+            assert found == fingerprint(judge)
+
+
+@pytest.mark.parametrize("engine", ["fused", "ntt"])
+def test_the_fewest_bits_a_word_stay_right(card, engine):
+    exponent = accuracy.min_exponent(engine, 1 << 20) + 1
+    with opened(card, exponent, engine, 1 << 20) as tested:
+        assert_arithmetic_is_right(tested, 12)
+
+
+def lucas_res64(engine, iterations):
+    p, shift = engine.exponent, engine.exponent // 3
+    engine.load(0, residue(4 << shift, p))
+    for _ in range(iterations // 1000):
+        engine.square(0, 1000, shift)
+        shift = shift * 2**1000 % p
+        assert engine.roundoff() < 0.4
+    return res64(engine.read(0), p, shift)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("case", (known_cases(False) + known_cases(True))[:: soak_count(20, 1)], ids=str)
+def test_cudalucass_self_test_residues(card, case):
+    with opened(card, case.exponent, "fused") as engine:
+        assert lucas_res64(engine, case.iterations) == case.res64
+
+
+def reference_rows():
+    lines = (REPOSITORY / "benchmarks" / "residues.csv").read_text().splitlines()
+    rows = csv.DictReader(line for line in lines if not line.startswith("#"))
+    return [(int(row["exponent"]), row["test"], int(row["res64"], 16)) for row in rows if row["iteration"] == "10000"]
+
+
+@pytest.mark.parametrize(("exponent", "test", "expected"), reference_rows())
+def test_the_integer_engine_gives_the_peers_residues(card, exponent, test, expected):
+    with opened(card, exponent, "ntt") as engine:
+        if test == "LL":
+            assert lucas_res64(engine, 10000) == expected
+        else:
+            engine.load(0, residue(3, exponent))
+            engine.square(0, 10000)
+            assert res64(engine.read(0), exponent, 0) == expected
+
+
+@pytest.mark.parametrize("engine", ["fused", "ntt"])
+@pytest.mark.parametrize("smaller", ["48 KB", "64 KB", "99 KB"])
+@pytest.mark.parametrize("exponent", [57885161, 332192831])
+def test_the_plans_and_instructions_of_smaller_cards_agree_with_cufft(card, engine, smaller, exponent):
+    if CARDS[smaller].shared_per_block > card.hardware.shared_per_block:
+        pytest.skip("this card is smaller still")
+    posing = WithMacros(card, PORTABLE=1)
+    posing.hardware = replace(CARDS[smaller], multiprocessors=card.hardware.multiprocessors)
+    with opened(posing, exponent, engine) as tested, opened(card, exponent, "cufft") as judge:
+        assert fingerprint(tested) == fingerprint(judge)
