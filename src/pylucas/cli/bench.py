@@ -34,8 +34,8 @@ examples:
 ITERATIONS = 10000
 GPU_EXPONENTS = (2976221, 13466917, 43112609, 57885161, 82589933, 120218741, 136279841, 332192831)
 CPU_EXPONENTS = (21701, 86243, 216091)
-_WARM_UP = 2000
-"""Iterations before the clock starts, in which batches reach their size and graphs are recorded."""
+_WARM_UP = 3000
+"""Iterations before the clock starts, in which batches reach their size and all is loaded, also for a product."""
 
 
 @dataclass(frozen=True)
