@@ -20,6 +20,9 @@ DECIMAL_KEY = "1234567890" * 3 + "12"
         ("Test=FFT2=4M,77232917,76,1", Assignment("LL", 77232917, length=4 * 2**20)),
         ("B1=100,B2=2000;Test=86243;again", Assignment("LL", 86243)),
         ("\ufeff\xa0Test\xa0=\xa02147483647\u200b", Assignment("LL", 2**31 - 1)),
+        ('"Test=86243" ', Assignment("LL", 86243)),
+        ('"PRP=1,2,3359,-1,"6719""', Assignment("PRP", 3359, factors=(6719,), residue_type=5)),
+        ("\u202aTest=\u200a86243\u202c\u2028", Assignment("LL", 86243)),
         (f"PRP={KEY},1,2,140000053,-1,77,0", Assignment("PRP", 140000053, KEY)),
         ("prpdc = 0, 1, 2, 9973, -1, 77, 1.3, 3, 4", Assignment("PRP", 9973, residue_type=4, wants_p_minus_1=True)),
         ("PRP=1,2,9973,-1,99,0,3,5,4K", Assignment("PRP", 9973, length=4096)),
@@ -43,7 +46,10 @@ def test_a_line_gives_its_assignment(line, expected):
         ("Test=-9689", "at least 1000"),
         ("Test=2147483659", "2^31 - 1"),
         ("Test=" + "9" * 5000, "2^31 - 1"),
-        ("Test=57,885,161", "at least 1000"),
+        ("Test=57,885,161", "without separators"),
+        (f"DoubleCheck={KEY},57,885,161,74,1", "without separators"),
+        ("Test=M9689", '"M9689" is not a number'),
+        ("Test=86 243", '"86 243" is not a number'),
         ("Test=1009,003", "without separators"),
         ("Test=9689.5", "whole number"),
         ("Test=86243,", "field is empty"),
@@ -89,8 +95,13 @@ def test_an_unusable_line_is_refused_with_the_reason(line, reason):
         "PRP={}1,2,9973,-1",
         "PRP={}1,2,9973,-1,77,0",
         "PRPDC={}1,2,9973,-1,77,2",
+        "PRP={}1,2,9973,-1,77,0,3,1,4K",
+        "Test={}9973,74",
+        "Test={}9973,74,1,1M # 8K,9689",
+        "Test={}9973;9689",
     ],
 )
 def test_the_usual_forms_mean_the_same_when_typed_untidily(form, key):
     line = form.format(key)
-    assert astuple(parse_line(line)) == astuple(parse_line(line.replace(",", " , ").lower()))
+    meanings = [parse_line(line.replace(",", f"{blank},{blank}").lower()) for blank in ("", " \t", "\xa0")]
+    assert set(map(astuple, meanings)) == {astuple(parse_line(line))}

@@ -143,6 +143,7 @@ def test_a_save_folder_that_cannot_be_made_costs_only_the_copies(folder, start):
 @pytest.mark.parametrize("leaves_mount_point", [False, True])
 def test_a_folder_that_vanishes_and_returns(folder, start, line, judge, leaves_mount_point):
     """It returns as a copy, so that the service's current directory and open files are stale, as after a remount."""
+    write_ini(folder, MetricsFile="pylucas.prom")
     (folder / "worktodo.txt").write_text(f"{line}\nTest=1009\n")
     slow = switch(folder, "slow")
     service = start("-c", 10, "-x", 4400, prelude=plant("slow(0.01)"))

@@ -177,3 +177,4 @@ def test_instances_that_share_a_metrics_file_all_appear_in_it(start, tmp_path):
     start(replace(BUSY, instance="elsewhere", device="2", metrics_file="/other.prom"))
     write_metrics(tmp_path, replace(BUSY, metrics_file=str(path)))
     assert {key[1]: value for key, value in samples(path).items() if key[0] == "up"} == {"cpu 0": 1, "cpu 1": 0}
+    assert [key[1] for key in samples(path) if key[0] == "queue_length"] == ["cpu 0"]

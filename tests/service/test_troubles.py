@@ -47,6 +47,13 @@ def test_one_cause_gives_one_warning_and_one_all_clear_and_is_news_again_after(t
         assert said[1:] == ["Can report again."]
 
 
+def test_giving_up_one_write_does_not_make_its_cause_news_again(troubles, said):
+    troubles.attempt("save", failing(errno.ENOSPC))
+    troubles.forget("save")
+    troubles.attempt("report", failing(errno.ENOSPC))
+    assert len(said) == 1
+
+
 def test_a_failure_is_not_retried_at_once_unless_time_is_up(troubles):
     troubles.attempt("save", failing(errno.EIO))
     assert not troubles.attempt("save", lambda: None)

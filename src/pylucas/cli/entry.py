@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from pylucas.cli import early_signals
 from pylucas.errors import RunError, UsageError
 from pylucas.service.outlet import Outlet
 
@@ -18,12 +19,11 @@ _FAILURE, _WRONG_USAGE = 1, 2
 _SET_PROCESS_NAME = 15  # PR_SET_NAME
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Run the `pylucas` command with these arguments, or the process's own, and return its exit status."""
+def run_command(arguments: Sequence[str]) -> int:
     _take_process_name()
     _prepare_streams()
     try:
-        return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        return _dispatch(list(arguments))
     except SystemExit as request:  # from argparse, after --help
         return request.code if isinstance(request.code, int) else _FAILURE
     except UsageError as error:
@@ -46,6 +46,7 @@ def _dispatch(words: list[str]) -> int:
     module = "classic"
     if words and words[0] in SUBCOMMANDS:
         module = SUBCOMMANDS[words.pop(0)]
+        early_signals.release()
     return int(importlib.import_module(f"pylucas.cli.{module}").run(words))
 
 

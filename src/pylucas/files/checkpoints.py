@@ -55,6 +55,13 @@ class Checkpoints(Generic[Saved]):
     def remove(self, keep_checkpoint: bool = False) -> None:
         remove_checkpoints(self._folder, self._kind, self._exponent, keep_checkpoint)
 
+    def saved_at(self) -> float | None:
+        """When the latest checkpoint on the disk was written. Never raises."""
+        for path in (self._newest, self._backup):
+            with suppress(OSError):
+                return path.stat().st_mtime
+        return None
+
     def _read(self, path: Path, parse: Callable[[Path], Content]) -> Content | None:
         """Return None if the file is missing, or is damaged and so set aside."""
         try:

@@ -57,10 +57,10 @@ def name_is_claimed(folder: Path, name: str) -> bool:
 def _open_claims(folder: Path) -> BinaryIO:
     """Whoever may write the folder may write this file, even if root or another user is the one to create it."""
     is_new = not (folder / CLAIMS_FILE).exists()
+    status = folder.stat()  # first, so that the error for a missing folder names it
     file = (folder / CLAIMS_FILE).open("ab")
     if is_new:
         with suppress(OSError):
-            status = folder.stat()
             os.fchmod(file.fileno(), status.st_mode & 0o666)
             os.fchown(file.fileno(), -1, status.st_gid)
             os.fchown(file.fileno(), status.st_uid, -1)

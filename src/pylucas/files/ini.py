@@ -12,7 +12,7 @@ from typing import Any
 from pylucas.errors import RunError, UsageError
 from pylucas.files.ini_syntax import KEY_BY_NAME, Entry, entries
 from pylucas.files.settings import KEYS, Key, Settings
-from pylucas.files.text import BLANKS, MAX_LINE, MB, Text, is_too_long, quote, read_limited
+from pylucas.files.text import BLANKS, MAX_LINE, MB, Text, is_too_long, misnamed_hint, quote, read_limited
 
 MAX_INI = MB
 _MAX_WARNINGS = 50
@@ -53,7 +53,8 @@ class IniFile:
         try:
             return self._read()
         except FileNotFoundError:
-            warning = f"{self.path} was not found, so the defaults are used. `pylucas init` writes one."
+            cure = misnamed_hint(self.path) or "`pylucas init` writes one."
+            warning = f"{self.path} was not found, so the defaults are used. {cure}"
             return Messages([warning], self._new_messages([], [], {}).notes)
         except OSError as error:
             may_pass = error.errno in (errno.EIO, errno.ENOTCONN, errno.ESTALE)

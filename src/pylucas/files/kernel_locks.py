@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import struct
+from contextlib import suppress
 from pathlib import Path
 
 _FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
@@ -50,6 +51,13 @@ def has_writer(descriptor: int) -> bool | None:
         return None if _is_on_network(descriptor) else True
     except OSError:
         return None
+    return False
+
+
+def path_has_writer(path: Path) -> bool | None:
+    """As `has_writer`. A file that has gone has none."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        return has_writer(file.fileno())
     return False
 
 

@@ -23,7 +23,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from pylucas.files import atomic, values
-from pylucas.files.kernel_locks import has_writer, set_lease
+from pylucas.files.kernel_locks import has_writer, path_has_writer, set_lease
 from pylucas.files.locks import BusyError
 from pylucas.files.text import MB, Text, lines, read_limited, split_unterminated
 
@@ -42,7 +42,7 @@ class Leftover:
 
     @classmethod
     def new(cls, folder: Path, work_file: Path, offset: int, is_moving: bool) -> "Leftover":
-        return cls(folder / f".{work_file.resolve().name}.{time.time_ns()}", offset, is_moving)
+        return cls(folder / f".{_target(work_file).name}.{time.time_ns()}", offset, is_moving)
 
     @property
     def path(self) -> Path:
@@ -56,19 +56,14 @@ class Leftover:
     def has_lines(self) -> bool:
         return self.is_moving or self.path.stat().st_size > self.offset
 
-    def has_writer(self) -> bool | None:
-        with suppress(FileNotFoundError), self.path.open("rb") as file:
-            return has_writer(file.fileno())
-        return False
-
 
 def leftovers(path: Path) -> list[Leftover]:
     """Oldest first. Those of a symbolic link's target lie beside the target."""
-    target = path.resolve()
+    target = _target(path)
     pattern = re.compile(rf"(\.{re.escape(target.name)}\.[0-9]+)-([0-9]+)\.pylucas-(moving|old)")
     found = [
         Leftover(folder / match[1], int(match[2]), match[3] == "moving")
-        for folder in {path.parent.resolve(), target.parent}
+        for folder in {_target(path.parent), target.parent}
         for name in os.listdir(folder)  # noqa: PTH208 (this runs at every poll, and only names are needed)
         if (match := pattern.fullmatch(name))
     ]
@@ -77,7 +72,7 @@ def leftovers(path: Path) -> list[Leftover]:
 
 def drop_if_spent(leftover: Leftover, grace: float = GRACE_SECONDS) -> None:
     """Delete a leftover that has no lines for us and can get no more. This needs no lock."""
-    writer = leftover.has_writer()
+    writer = path_has_writer(leftover.path)
     quiet = abs(time.time() - leftover.path.stat().st_ctime)
     if not writer and quiet >= (grace if writer is False else _BLIND_GRACE_SECONDS) and not leftover.has_lines():
         leftover.path.unlink()
@@ -86,7 +81,7 @@ def drop_if_spent(leftover: Leftover, grace: float = GRACE_SECONDS) -> None:
 def rewrite(path: Path, edit: Callable[[Text], str]) -> None:
     """Replace the work file's text with `edit`'s. The caller holds the file's lock."""
     collect(path)
-    _replace(path.resolve(), edit)
+    _replace(_target(path), edit)
 
 
 def adopt(path: Path, addition: Path) -> None:
@@ -107,11 +102,15 @@ def collect(path: Path) -> None:
         if has_lines and leftover.path.samefile(path):  # a kill came before the rename
             atomic.delete(leftover.path)
         elif has_lines:
-            _move_lines(leftover, path.resolve())
+            _move_lines(leftover, _target(path))
+
+
+def _target(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # Path.resolve raises RuntimeError for a link that leads to itself
 
 
 def _move_lines(leftover: Leftover, path: Path) -> None:
-    is_open = leftover.has_writer()
+    is_open = path_has_writer(leftover.path)
     data = read_limited(leftover.path, leftover.offset + MAX_WORK_FILE)
     source = Text.decode(data)
     text = split_unterminated(source.text)[0] if is_open else source.text  # the rest of that line is on its way

@@ -4,6 +4,7 @@ import errno
 import re
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,9 @@ import webencodings
 
 MB = 2**20
 MAX_LINE = 64 * 1024
-BLANKS = " \t\f\v\0\x1a\xa0\u2002\u2003\u2009\u200b\u200e\u200f\u202f\u2060\u3000\ufeff"
+BLANKS = " \t\f\v\0\x1a\x85\xa0\xad\u205f\u2060\u3000\ufeff" + "".join(
+    map(chr, [*range(0x2000, 0x2010), *range(0x2028, 0x2030), *range(0x2066, 0x206A)])  # spaces and direction marks
+)
 """With what pastes, joined files and power cuts leave at the ends of lines."""
 
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n|\n|\r|\Z)")
@@ -58,6 +61,16 @@ def read_limited(path: Path, limit: int) -> bytes:
     if len(data) > limit:
         raise OSError(errno.EFBIG, f"It is larger than the limit of {limit // MB} MB", str(path))
     return data
+
+
+def misnamed_hint(missing: Path) -> str | None:
+    """A sentence on a file that was probably meant: Windows ignores letter case, and hides the .txt that it adds."""
+    meant = (missing.name.lower(), f"{missing.name.lower()}.txt")
+    with suppress(OSError):
+        for other in sorted(missing.parent.iterdir()):
+            if other != missing and other.name.lower() in meant:
+                return f"If {other.name} is meant, rename it to {missing.name}."
+    return None
 
 
 def lines(text: str) -> Iterator[re.Match[str]]:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from fractions import Fraction
+from functools import lru_cache
 from pathlib import Path
 
 _SWITCH_WORDS = {"yes": True, "true": True, "on": True, "no": False, "false": False, "off": False}
@@ -49,6 +50,7 @@ def minutes(text: str) -> float:
     return float(text)
 
 
+@lru_cache
 def fft_length(text: str) -> int:
     """Return a length in words; 0 is automatic."""
     if text.lower() == "auto":

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pylucas.files import atomic, rewrite
 from pylucas.files.assignment import Assignment
-from pylucas.files.kernel_locks import has_writer
+from pylucas.files.kernel_locks import path_has_writer
 from pylucas.files.locks import BusyError, break_stale_lock, locked
 from pylucas.files.rewrite import MAX_WORK_FILE
 from pylucas.files.text import BLANKS, Text, lines, quote, read_limited, split_unterminated
@@ -133,7 +133,7 @@ class WorkFile:
         return is_waiting, []
 
     def _collect(self, grace: float) -> None:
-        with suppress(FileNotFoundError):  # another instance is at the same job, or the read is about to fail too
+        with suppress(FileNotFoundError, NotADirectoryError):  # another instance is at it, or the read will fail too
             if any(leftover.has_lines() for leftover in rewrite.leftovers(self.path)):
                 with locked(self.path):
                     rewrite.collect(self.path)
@@ -164,8 +164,7 @@ class WorkFile:
 
 
 def _is_being_written(path: Path) -> bool:
-    with path.open("rb") as file:
-        return bool(has_writer(file.fileno())) or any(leftover.has_writer() for leftover in rewrite.leftovers(path))
+    return any(map(path_has_writer, [path, *(leftover.path for leftover in rewrite.leftovers(path))]))
 
 
 def keys_in_file(path: Path, assignment: Assignment) -> list[str | None]:

@@ -14,14 +14,21 @@ _KINDS: dict[str, Kind] = {"test": "LL", "doublecheck": "LL", "prp": "PRP", "prp
 _FOREIGN_KINDS = {"advancedtest", "ecm", "ecm2", "ecm2n", "factor", "pfactor", "pminus1", "pminus1n", "pplus1"}
 _SECTION = re.compile(rf"[{BLANKS}]*\[[^\]=]*\]")
 _NUMBER = re.compile(r"[+-]?[0-9]+(?:\.[0-9]+)?")
+_GROUPED = re.compile(r"[0-9]{1,3}(,[0-9]{3})+(,.*)?|(.*,)?0[0-9]{2}(,.*)?")
+"""Such as 57,885,161 or 1009,003."""
 _KEY = re.compile(r"[0-9A-Fa-f]{32}")
 _LENGTH = re.compile(r"(?:FFT2?=)?([0-9]{1,9}(?:\.[0-9]{1,9})?\s*[KM])", re.IGNORECASE)
 _QUOTES = re.compile('["\u201c\u201d]')
 _USUAL_LINE = re.compile(
-    r"(?:(Test|DoubleCheck)|PRP|PRPDC)=(?:(?P<key>[0-9A-F]{32}),|N/A,)?"
-    r"(?(1)(?P<ll>[1-9][0-9]{3,9})(?:,[0-9]{2},[01])?|1,2,(?P<prp>[0-9]{4,10}),-1(?:,[0-9]{2},(?P<saved>[0-9]))?)"
+    (
+        r" (?:(Test|DoubleCheck)|PRP|PRPDC) = (?:(?:(?P<key>[0-9A-F]{32})|N/A|0) , )?"
+        r"(?(1)(?P<ll>[1-9][0-9]{3,9})(?: , [0-9]{2}(?: , [01])?)?"
+        r"|1 , 2 , (?P<prp>[0-9]{4,10}) , -1(?: , [0-9]{2} , (?P<saved>[0-9])(?: , 3 , 1)?)?)"
+        r"(?: , (?P<length>[0-9]{1,9}[KM]))? (?:(?:#|;|//).{0,1000})?"
+    ).replace(" ", r"[ \t]{0,99}+"),
+    re.IGNORECASE | re.ASCII,
 )
-"""What AutoPrimeNet writes. A long queue is made of these, and this reads them three times as fast."""
+"""What AutoPrimeNet writes, however untidily retyped. A long queue is made of these, which this reads twice as fast."""
 _RUN_TOGETHER = "two lines seem to have run together; put a line break between them"
 _MAX_DETAIL = 999
 """Above this, a number cannot be a factoring depth or a flag."""
@@ -38,11 +45,17 @@ def split_comment(line: str) -> tuple[str, str]:
 
 def parse_line(line: str) -> Assignment | None:
     """Return None for a blank, a comment or a section header. Raises ValueError with the reason for other non-work."""
-    if usual := _USUAL_LINE.fullmatch(line):
-        key, ll_exponent, prp_exponent, saved = usual.group("key", "ll", "prp", "saved")
-        check_exponent(exponent := int(ll_exponent or prp_exponent))
-        return Assignment("LL" if ll_exponent else "PRP", exponent, key, wants_p_minus_1=saved not in (None, "0"))
-    return _parse_any_line(line)
+    if not (usual := _USUAL_LINE.fullmatch(line)):
+        return _parse_any_line(line)
+    key, ll_exponent, prp_exponent, saved, length = usual.group("key", "ll", "prp", "saved", "length")
+    check_exponent(exponent := int(ll_exponent or prp_exponent))
+    return Assignment(
+        "LL" if ll_exponent else "PRP",
+        exponent,
+        key and key.upper(),
+        length=values.fft_length(length) if length else 0,
+        wants_p_minus_1=saved not in (None, "0"),
+    )
 
 
 def _parse_any_line(line: str) -> Assignment | None:
@@ -54,6 +67,8 @@ def _parse_any_line(line: str) -> Assignment | None:
         raise ValueError(_RUN_TOGETHER)
     if not work:
         return None
+    if work[0] == work[-1] and work[0] in "\"'`":  # the echo of Windows's cmd keeps its quotes
+        work = work[1:-1].strip(BLANKS)
     if "\0" in work:
         raise ValueError("it holds NUL bytes, as UTF-16 text does; save the whole file as UTF-8")
     name, equals, rest = work.partition("=")
@@ -91,20 +106,21 @@ def _sort_fields(text: str) -> tuple[str | None, int, list[str]]:
     keys, lengths, numbers, others = [], [], [], []
     for position, padded in enumerate(text.split(",")):
         field = padded.strip(BLANKS)
-        if _KEY.fullmatch(field):  # before numbers, since a key may have no letter in it
+        if len(field) == 32 and _KEY.fullmatch(field):  # before numbers, since a key may have no letter in it
             keys.append(field.upper())
         elif field.upper() == "N/A" or (field == "0" and position == 0):
             continue
-        elif _NUMBER.fullmatch(field):
+        elif (field.isdigit() and field.isascii()) or _NUMBER.fullmatch(field):
             numbers.append(field)
         elif length := _LENGTH.fullmatch(field):
             lengths.append(values.fft_length(length[1]))
         else:
             others.append(field)
-    if any("=" in field for field in others):
+    if "=" in "".join(others):
         raise ValueError(_RUN_TOGETHER)
     if not numbers:
-        raise ValueError("there is no exponent")
+        shown = next((quote(field) for field in others if field), None)
+        raise ValueError("there is no exponent" + (f": {shown} is not a number in plain digits" if shown else ""))
     if others and not others[0]:
         raise ValueError("a field is empty")
     if others:
@@ -116,14 +132,14 @@ def _sort_fields(text: str) -> tuple[str | None, int, list[str]]:
 
 def _ll_exponent(numbers: list[str]) -> int:
     """The largest number is the exponent, wherever it stands."""
+    if len(numbers) > 1 and _GROUPED.fullmatch(",".join(numbers)):
+        raise ValueError("write the exponent without separators")
     if len(numbers) > 3:
         raise ValueError("there are too many numbers; the form is Test=[key,]exponent[,bits,0 or 1]")
     *details, largest = sorted(numbers, key=float)
     exponent = _exponent(largest)
     if details and float(details[-1]) > _MAX_DETAIL:
         raise ValueError("there is more than one exponent; give each its own line")
-    if any(len(detail) == 3 and detail.isdigit() and detail[0] == "0" for detail in details):
-        raise ValueError("write the exponent without separators")
     return exponent
 
 

@@ -24,7 +24,10 @@ _GAUGES: dict[str, tuple[str, Callable[[Status], float | None]]] = {
         "Time since this test's last checkpoint",
         lambda status: status.checkpoint_time and max(time.time() - status.checkpoint_time, 0),
     ),
-    "queue_length": ("Usable lines in the work file, running ones included", lambda status: status.queue_length),
+    "queue_length": (
+        "Usable lines in the work file, running ones included",
+        lambda status: status.queue_length if status.running else None,
+    ),
     "power_watts": ("What the whole card draws", lambda status: status.power_watts),
     "iteration_energy_joules": ("Energy of an iteration", lambda status: status.joules_per_iteration),
 }
@@ -50,7 +53,10 @@ def _exposition(statuses: Sequence[Status]) -> bytes:
         return Gauge(name, f"{text}.", ("device", "id", *labels), namespace="pylucas", registry=registry)
 
     queue_etas = {queue.work_file: queue.eta_seconds for queue in queues(statuses)}
-    queue_eta = ("Time until the work file is empty", lambda status: queue_etas.get(status.work_file or ""))
+    queue_eta = (
+        "Time until the work file is empty",
+        lambda status: queue_etas.get(status.work_file or "") if status.running else None,
+    )
     for name, (text, read) in (_GAUGES | {"queue_eta_seconds": queue_eta}).items():
         metric = gauge(name, text)
         for status in statuses:

@@ -1,8 +1,10 @@
 """Tells `pylucas status`, Prometheus and systemd where the service stands."""
 
 import time
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from pylucas.service.console import Console
 from pylucas.service.context import Context
@@ -25,6 +27,8 @@ class Publisher(Worker):
         self._console = console
         self._notifier = notifier
         self._snapshot = self._written = snapshot
+        self._metrics_file: str | None = None
+        """The one that was written last."""
         self._write(snapshot)
 
     def publish(self, snapshot: Snapshot) -> None:
@@ -45,11 +49,21 @@ class Publisher(Worker):
 
     def _write(self, snapshot: Snapshot) -> None:
         self._notifier.status(_status_line(snapshot))
-        troubles = self._context.troubles
-        troubles.attempt("write the status file", partial(self._write_status, snapshot))
-        if snapshot.metrics_file:
-            write = partial(write_metrics, self._context.folder.path, snapshot)
-            troubles.attempt("write the metrics file", write, needs_folder=False)
+        self._context.troubles.attempt("write the status file", partial(self._write_status, snapshot))
+        self._write_metrics(snapshot)
+
+    def _write_metrics(self, snapshot: Snapshot) -> None:
+        folder, path = self._context.folder.path, snapshot.metrics_file
+        if self._metrics_file and self._metrics_file != path:
+            with suppress(OSError):  # a collector would go on serving it; an instance that shares it writes it again
+                Path(self._metrics_file).unlink()
+        self._metrics_file = None
+        if path is not None:
+            # A file in the empty folder that a lost mount leaves would make it pass for the real one.
+            is_inside = Path(path).is_relative_to(folder)
+            write = partial(write_metrics, folder, snapshot)
+            if self._context.troubles.attempt("write the metrics file", write, needs_folder=is_inside):
+                self._metrics_file = path
 
     def _write_status(self, snapshot: Snapshot) -> None:
         folder = self._context.folder.path

@@ -1,11 +1,14 @@
 """The settings in force: the ini as last saved, under the flags, under the keys that were pressed."""
 
 import threading
+import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from pylucas.files.ini import IniFile, Messages
+from pylucas.files.kernel_locks import path_has_writer
 from pylucas.files.settings import Settings, describe_changes
 from pylucas.service.context import Context
 from pylucas.service.watching import Watcher
@@ -13,7 +16,9 @@ from pylucas.service.worker import Worker
 
 _POLL_SECONDS = 1.0
 _QUIET_SECONDS = 0.2
-_MOST_WAITS_FOR_QUIET = 5
+_LONGEST_UNREST_SECONDS = 1.0
+_SLOWEST_SAVE_SECONDS = 5.0
+"""A save over a slow link keeps the file open between its pieces."""
 
 
 class LiveSettings(Worker):
@@ -73,10 +78,21 @@ class LiveSettings(Worker):
 
     def _wait_for_quiet(self) -> None:
         """A file that is half saved would put the keys of its other half back to their defaults."""
-        for _ in range(_MOST_WAITS_FOR_QUIET):
+        started, has_changed = time.monotonic(), False
+        while not self._closing:
             before, self._stamp = self._stamp, self._look()
-            if self._stamp == before or self._is_asked.wait(_QUIET_SECONDS):
+            has_changed |= self._stamp != before
+            if has_changed and self._is_being_written():
+                patience = _SLOWEST_SAVE_SECONDS
+            else:
+                patience = _LONGEST_UNREST_SECONDS if self._stamp != before else 0
+            if time.monotonic() - started >= patience or self._is_asked.wait(_QUIET_SECONDS):
                 return
+
+    def _is_being_written(self) -> bool:
+        with suppress(OSError):
+            return self.path.is_file() and bool(path_has_writer(self.path))
+        return False
 
     def _look(self) -> tuple[int, int, int] | None:
         try:

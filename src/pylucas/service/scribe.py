@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 from pylucas import residues
 from pylucas.files.finishing import Finish
@@ -55,6 +56,8 @@ class Scribe(Worker):
         self._unrecorded: deque[_Result] = deque()
         self._unreported: deque[Finish] = deque()
         self._untidied: deque[Finish] = deque()
+        self._reached: Path | None = None
+        settings.listeners.append(self.bell.ring)
 
     def save(self, job: Job, state: State) -> None:
         """A disk that falls behind skips the oldest checkpoints."""
@@ -83,7 +86,15 @@ class Scribe(Worker):
     def _step(self) -> float:
         if self._secure() | self._complete():
             return 0
-        return 0.25 if self._unsaved or self._unrecorded or self._unreported or self._untidied else 60
+        is_waiting = self._unsaved or self._unrecorded or self._unreported or self._untidied
+        return 60 if self._reach_results_folder() and not is_waiting else 0.25
+
+    def _reach_results_folder(self) -> bool:
+        """A slip in `ResultsFile` should show now, and not days later with the result."""
+        folder = (self._context.folder.path / self._settings.current.results_path).parent
+        if folder != self._reached and self._context.troubles.attempt("reach the results file's folder", folder.stat):
+            self._reached = folder
+        return folder == self._reached
 
     def _finish(self) -> None:
         self._context.troubles.retry_now()

@@ -137,7 +137,9 @@ class Supply(Worker):
             return job
 
     def _open(self, assignment: Assignment) -> Job:
-        return open_job(self._context.folder.path, assignment, self._settings.current, self._context.notices)
+        job = open_job(self._context.folder.path, assignment, self._settings.current, self._context.notices)
+        job.checkpoint_time = job.store.saved_at()
+        return job
 
 
 class SingleExponent(Supply):

@@ -12,7 +12,8 @@ LINGERING_SECONDS = 5
 """AutoPrimeNet takes its locks all day long, so a shorter wait is not news."""
 _QUICKEST_RETRY_SECONDS = 0.5
 _SLOWEST_RETRY_SECONDS = 30
-_ABANDONED_SECONDS = 60
+_ABANDONED_SECONDS = 90
+"""What nobody retries any more, such as the start of a line that was deleted, stops counting after this long."""
 _RETRY_CPU_SHARE = 0.005
 
 
@@ -21,7 +22,6 @@ class _Trouble:
     cause: object
     since: float
     retry_at: float = 0.0
-    is_reported: bool = False
 
 
 class Troubles:
@@ -31,6 +31,8 @@ class Troubles:
         self._notices = notices
         self._check_folder = check_folder
         self._open: dict[str, _Trouble] = {}
+        self._reported: dict[object, float] = {}
+        """By cause, the time at which it is news again unless it has struck meanwhile."""
         self._lock = threading.Lock()
 
     def __contains__(self, purpose: str) -> bool:
@@ -49,15 +51,14 @@ class Troubles:
             pause = (time.thread_time() - started) / _RETRY_CPU_SHARE
             self._note(purpose, error, min(max(pause, _QUICKEST_RETRY_SECONDS), _SLOWEST_RETRY_SECONDS))
             return False
-        if self.forget(purpose):
+        if self._ends_a_cause(purpose):
             self._notices.info(f"Can {purpose} again.")
         return True
 
-    def forget(self, purpose: str) -> bool:
-        """Return whether this was the last thing that a reported cause held up."""
+    def forget(self, purpose: str) -> None:
+        """The purpose is given up, which is no sign that its cause has cleared."""
         with self._lock:
-            trouble = self._open.pop(purpose, None)
-            return trouble is not None and trouble.is_reported and not self._is_reported(trouble.cause)
+            self._open.pop(purpose, None)
 
     def retry_now(self) -> None:
         with self._lock:
@@ -73,14 +74,19 @@ class Troubles:
             trouble.retry_at = now + pause
             if now - trouble.since < _patience(error):
                 return
-            if not trouble.is_reported and not self._is_reported(cause):
+            if now >= self._reported.get(cause, now):
                 self._notices.warn(f"Cannot {purpose}: {explain(error)}. Nothing is lost: pylucas keeps trying.")
-            trouble.is_reported = True
+            self._reported[cause] = now + _ABANDONED_SECONDS
 
-    def _is_reported(self, cause: object) -> bool:
-        """What nobody retries any more, such as the start of a line that was deleted, does not count."""
-        live = (trouble for trouble in self._open.values() if time.monotonic() < trouble.retry_at + _ABANDONED_SECONDS)
-        return any(trouble.is_reported and trouble.cause == cause for trouble in live)
+    def _ends_a_cause(self, purpose: str) -> bool:
+        """Close a trouble, and return whether it was the last thing that a reported cause held up."""
+        with self._lock:
+            if (trouble := self._open.pop(purpose, None)) is None:
+                return False
+            live = (other for other in self._open.values() if time.monotonic() < other.retry_at + _ABANDONED_SECONDS)
+            if any(other.cause == trouble.cause for other in live):
+                return False
+            return self._reported.pop(trouble.cause, None) is not None
 
 
 def _patience(error: OSError) -> float:

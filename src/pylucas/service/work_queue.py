@@ -11,6 +11,7 @@ from pathlib import Path
 from pylucas.errors import UsageError
 from pylucas.files.assignment import Assignment
 from pylucas.files.finishing import unfinished
+from pylucas.files.text import misnamed_hint
 from pylucas.files.work_file import WorkFile
 from pylucas.service.context import Context
 from pylucas.service.job import Job, iterations_of
@@ -20,7 +21,7 @@ from pylucas.service.supply import Order, Supply, TakenError
 from pylucas.service.troubles import explain
 from pylucas.service.watching import Watcher
 
-_LASTING_FAULTS = (errno.EFBIG, errno.EISDIR, errno.EACCES)
+_LASTING_FAULTS = (errno.EFBIG, errno.EISDIR, errno.EACCES, errno.ENOTDIR, errno.ELOOP, errno.EINVAL)
 _MOST_HELD = 500
 """Each claim is an open file, and a lock that lingers lets finished tests pile up."""
 _ABSENCE_SECONDS = 2
@@ -97,9 +98,8 @@ class WorkQueue(Supply):
         self._assignments = ()
         if not self._is_settling and not self._is_missing:
             self._is_missing, self.queue = True, ()
-            self._context.notices.warn(
-                f"There is no work file {self.work_file}: create it, with lines like Test=86243."
-            )
+            cure = misnamed_hint(self._file.path) or "Create it, with lines like Test=86243."
+            self._context.notices.warn(f"There is no work file {self.work_file}. {cure}")
 
     def _adopt(self, assignments: tuple[Assignment, ...]) -> None:
         self._assignments = assignments

@@ -1,0 +1,120 @@
+"""Slips in names and links, other locales, slow saves, and signals at awkward moments."""
+
+import os
+import signal
+
+import pytest
+
+from pylucas.service.instances import read_statuses
+from tests.service.process import lucas_res64, results, wait_until, write_ini
+
+ASCII_LOCALE = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+
+
+def signal_on_import(module, number):
+    return (
+        "import os, sys\n"
+        f"sys.addaudithook(lambda event, what: event == 'import' and what[0] == {module!r} "
+        f"and os.kill(os.getpid(), {int(number)}))"
+    )
+
+
+@pytest.mark.parametrize(
+    ("module", "number"),
+    [("pylucas.cli.entry", signal.SIGINT), ("gmpy2", signal.SIGTERM), ("watchdog", signal.SIGTERM)],
+)
+def test_a_stop_during_the_imports_is_a_clean_one(start, module, number):
+    assert start(prelude=signal_on_import(module, number)).finish() == ""
+
+
+def test_a_hangup_during_the_imports_ends_nothing(start):
+    assert "No work is left" in start("--exit-when-idle", prelude=signal_on_import("gmpy2", signal.SIGHUP)).finish()
+
+
+def test_a_self_test_that_is_stopped_early_has_not_passed(start):
+    start("-r", prelude=signal_on_import("gmpy2", signal.SIGTERM)).finish(status=-signal.SIGTERM)
+
+
+def test_a_second_stop_on_the_way_out_changes_nothing(start):
+    service = start(prelude="import atexit, signal; atexit.register(signal.raise_signal, signal.SIGTERM)")
+    service.wait_for("No work is left")
+    service.stop()
+
+
+def test_names_are_the_bytes_that_were_typed_whatever_the_locale(folder, start):
+    names = {"WorkFile": "à faire.txt", "ResultsFile": "résultats.txt", "MetricsFile": "测.prom", "SaveFolder": "Δ"}
+    write_ini(folder, SaveAllCheckpoints=1, CheckpointIterations=500, **names)
+    (folder / "CUDALucas.ini").rename(folder / "é.ini")
+    (folder / "à faire.txt").write_text("Test=1009 # café\n")
+    service = start("-i", "é.ini", "--exit-when-idle", env=ASCII_LOCALE)
+    service.finish()
+    assert results(folder, "résultats.txt") == [(1009, lucas_res64(1009), None)]
+    assert (folder / "à faire.txt").read_text() == "# café\n"
+    assert (folder / "测.prom").exists()
+    assert list(folder.glob("Δ/s1009.500.*"))
+    assert not service.warnings
+    assert "not running" in start("status", env=ASCII_LOCALE).finish()
+
+
+def test_files_as_windows_names_them_are_pointed_out(folder, start):
+    (folder / "CUDALucas.ini").rename(folder / "cudalucas.ini")
+    (folder / "worktodo.txt").rename(folder / "worktodo.txt.txt")
+    output = start("--exit-when-idle", "--engine", "cpu").finish()
+    assert "If cudalucas.ini is meant, rename it to CUDALucas.ini." in output
+    assert "If worktodo.txt.txt is meant, rename it to worktodo.txt." in output
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("loop", "symbolic links"), ("worktodo.txt/x", "Not a directory"), ("pipe", "a pipe")]
+)
+def test_a_work_file_that_can_never_be_read_is_named(folder, start, name, cause):
+    (folder / "loop").symlink_to("loop")
+    os.mkfifo(folder / "pipe")
+    write_ini(folder, WorkFile=name)
+    service = start("--exit-when-idle")
+    assert cause in service.finish(status=2)
+    assert not service.warnings
+
+
+def test_a_missing_folder_for_the_results_is_named_before_there_is_a_result(folder, start):
+    write_ini(folder, ResultsFile="out/results.txt")
+    service = start()
+    service.wait_for(r"Warning: .*No such file or directory \(.*/out\)")
+    (folder / "worktodo.txt").write_text("Test=1009\n")
+    service.wait_for(r"M\( 1009 \)C")
+    (folder / "out").mkdir()
+    assert wait_until(lambda: results(folder, "out/results.txt")) == [(1009, lucas_res64(1009), None)]
+    assert len(service.warnings) == 1
+
+
+def test_an_ini_that_is_saved_in_slow_pieces_is_read_whole(folder, start):
+    looks = folder.parent / "looks"
+    prelude = (
+        "from pylucas.service import reloading\n"
+        "reloading._SLOWEST_SAVE_SECONDS, ask = 1000, reloading.path_has_writer\n"
+        f"reloading.path_has_writer = lambda path: open({str(looks)!r}, 'a').write('.') and ask(path)"
+    )
+    service = start(prelude=prelude)
+    service.wait_for("No work is left")
+    with (folder / "CUDALucas.ini").open("wb", buffering=0) as ini:
+        ini.write(b"Engine=cpu\nReportIterations=20")
+        wait_until(lambda: looks.exists() and len(looks.read_text()) > 3)
+        ini.write(b"00\n")
+    assert service.wait_for("ReportIterations 10000 -> (.*)")[1] == "2000."
+
+
+def test_a_metrics_file_that_is_given_up_is_removed(folder, start):
+    write_ini(folder, MetricsFile="old.prom")
+    start()
+    wait_until((folder / "old.prom").exists)
+    write_ini(folder, MetricsFile="new.prom")
+    wait_until((folder / "new.prom").exists)
+    assert not (folder / "old.prom").exists()
+
+
+def test_a_resumed_test_knows_the_age_of_its_checkpoint(folder, start):
+    start(756839, "--stop-at", 5).finish()
+    os.utime(folder / "c756839", (1e9, 1e9))
+    start(756839)
+    [status] = wait_until(lambda: [status for status in read_statuses(folder) if status.state == "running"])
+    assert status.checkpoint_time == 1e9
