@@ -7,3 +7,10 @@ class UsageError(Exception):
 
 class RunError(Exception):
     """A failure at run time, after which a restart may help."""
+
+
+def explain(error: OSError) -> str:
+    """The cause and the file, as a clause."""
+    if error.strerror is None:
+        return str(error).rstrip(".")
+    return f"{error.strerror} ({error.filename})" if error.filename else error.strerror
