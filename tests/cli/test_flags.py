@@ -59,6 +59,8 @@ def test_the_exponent_may_stand_anywhere(words):
         "--exit-when-idel": "did you mean --exit-when-idle?",
         "--exit": "did you mean --exit-when-idle?",
         "-D 1": "did you mean -d?",
+        "\u2013info": "typographic dash; did you mean -info?",
+        "CUDALucas1.ini": "did you mean `-i CUDALucas1.ini`?",
         "-d1": "did you mean -d 1?",
         "stauts": "did you mean `pylucas status`?",
         "run": "neither a command nor a work file",

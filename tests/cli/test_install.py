@@ -97,7 +97,7 @@ def test_a_path_that_no_unit_can_hold_is_refused_before_anything_is_written(name
 def test_an_unwritable_unit_folder_is_named(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "file"))
-    with pytest.raises(RunError, match=r"file/systemd.*Not a directory"):
+    with pytest.raises(RunError, match=r"Not a directory.*file/systemd"):
         install.run(["install", "--user"])
 
 

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from pylucas.errors import UsageError
 from pylucas.files import atomic, container, cudalucas_format
+from pylucas.files.checkpoints import remove_checkpoints
 from pylucas.files.lucas_checkpoints import LucasCheckpoints
 from pylucas.primality.lucas import LucasTest
 from pylucas.residues import res64
@@ -129,13 +130,13 @@ DAMAGE = {
 
 @pytest.mark.parametrize("cause", DAMAGE)
 def test_a_bad_checkpoint_is_named_and_set_aside_and_the_older_one_is_used(tmp_path, cause):
-    store = saved(tmp_path, state_at(100), state_at(200))
+    saved(tmp_path, state_at(100), state_at(200))
     (tmp_path / f"c{P}").write_bytes(DAMAGE[cause])
     state, heard = load(tmp_path)
     assert state == state_at(100)
     assert cause in heard[0]
     assert f"c{P}.damaged" in heard[0]
-    store.remove()
+    remove_checkpoints(tmp_path, "LL", P)
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {f"c{P}.damaged": DAMAGE[cause]}
 
 
@@ -163,7 +164,7 @@ def test_a_checkpoint_that_fails_the_jacobi_check_is_kept_and_the_older_one_is_u
     test = LucasTest(P, store.load(), Notices())
     outcome = drive(test, budget=1000, each_batch=lambda _: store.save(test.snapshot()))
     assert outcome.res64 == lucas_value(P, P - 2) % 2**64
-    store.remove()
+    remove_checkpoints(tmp_path, "LL", P)
     assert names(tmp_path) == [f"c{P}.failed-jacobi"]
     assert cudalucas_format.read(tmp_path / f"c{P}.failed-jacobi", P).current == bad
 
@@ -244,7 +245,8 @@ def test_a_folder_for_copies_that_cannot_be_made_is_reported_once(tmp_path):
 
 
 def test_a_primes_checkpoints_are_kept(tmp_path):
-    saved(tmp_path, state_at(100), state_at(200)).remove(keep_checkpoint=True)
+    saved(tmp_path, state_at(100), state_at(200))
+    remove_checkpoints(tmp_path, "LL", P, keep_checkpoint=True)
     assert names(tmp_path) == [f"c{P}", f"t{P}"]
 
 

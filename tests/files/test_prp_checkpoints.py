@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from pylucas.errors import UsageError
 from pylucas.files import atomic, proof_residues
+from pylucas.files.checkpoints import remove_checkpoints
 from pylucas.files.proof_file import publish_proof, read_proof
 from pylucas.files.prp_checkpoints import CertCheckpoints, PrpCheckpoints
 from pylucas.primality.cert import CertTest
@@ -72,7 +73,7 @@ def test_a_state_comes_back_whole_and_finishing_leaves_only_the_proof(tmp_path):
     shutil.rmtree(tmp_path / "copies")
     store.stage_proof(drive(test).proof)
     publish_proof(tmp_path, P)
-    store.remove()
+    remove_checkpoints(tmp_path, "PRP", P)
     assert names(tmp_path) == ["proof", f"proof/{P}-3.proof"]
 
 
@@ -237,7 +238,7 @@ def test_cert_work_resumes_and_finishing_deletes_its_start_value(tmp_path):
     store.save(test.snapshot())
     test, store = open_cert(tmp_path)
     assert (test.iteration, drive(test).sha3_hash) == (600, CERT_HASH)
-    store.remove()
+    remove_checkpoints(tmp_path, "Cert", 9973)
     assert names(tmp_path) == []
 
 

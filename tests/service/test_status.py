@@ -127,6 +127,15 @@ def test_lines_are_labelled_only_while_another_instance_runs(start, tmp_path):
     assert instance_label(tmp_path, BUSY) == ""
 
 
+def test_a_status_that_may_not_be_read_is_taken_for_another_instance_s(start, tmp_path, monkeypatch):
+    def refuse(path):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    start(SECOND)
+    monkeypatch.setattr(type(tmp_path), "read_bytes", refuse)
+    assert instance_label(tmp_path, BUSY) == "cpu 0"
+
+
 @pytest.mark.parametrize(
     "content", [b"", bytes(500), b"[1]", b"7", b'{"instance": "x"', b'{"updated": "now"}', b"\xff"]
 )

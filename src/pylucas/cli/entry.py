@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pylucas.cli import early_signals
-from pylucas.errors import RunError, UsageError
+from pylucas.errors import RunError, UsageError, explain
 from pylucas.service.outlet import Outlet
 
 SUBCOMMANDS = {name: name for name in ("bench", "gfn", "init", "status", "verify")} | {"service": "install"}
@@ -33,7 +33,7 @@ def run_command(arguments: Sequence[str]) -> int:
     except BrokenPipeError:
         return _FAILURE
     except OSError as error:
-        return _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.", _FAILURE)
+        return _fail(f"{explain(error)}.", _FAILURE)
     except MemoryError:
         return _fail("The machine has run out of memory.", _FAILURE)
     except KeyboardInterrupt:

@@ -139,6 +139,8 @@ def _read_target(flags: argparse.Namespace) -> None:
         flags.overrides["work_file"] = path = values.file(word)
     except ValueError as error:
         raise UsageError(f'Cannot use "{word}": {error}.') from None
+    if path.suffix.lower() == ".ini":
+        raise UsageError(f'"{word}" would be taken for the work file; did you mean `-i {word}`?')
     if path.exists():
         return
     if _LOOKS_LIKE_A_NUMBER.fullmatch(word):

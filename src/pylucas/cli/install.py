@@ -9,7 +9,7 @@ from pathlib import Path
 from pylucas.cli import accounts, units
 from pylucas.cli.init import prepare_folder
 from pylucas.cli.parsing import Parser, checked
-from pylucas.errors import RunError, UsageError
+from pylucas.errors import RunError, UsageError, explain
 from pylucas.files import atomic, values
 
 SYSTEM_UNITS = Path("/etc/systemd/system")
@@ -25,7 +25,7 @@ def run(arguments: list[str]) -> int:
         else:
             _install_for_system(options.folder or SYSTEM_FOLDER, options.account)
     except OSError as error:
-        raise RunError(f"Could not install the service: {error.filename}: {error.strerror}.") from error
+        raise RunError(f"Could not install the service: {explain(error)}.") from error
     return 0
 
 
@@ -34,7 +34,7 @@ def _parser() -> Parser:
     parser.add_argument("action", choices=["install"])
     parser.add_argument(
         "--folder",
-        type=checked(lambda text: values.folder(text).resolve()),
+        type=checked(lambda text: Path(os.path.realpath(values.folder(text)))),
         help=f"where settings, work and results live (default: {SYSTEM_FOLDER}; with --user, ~/.local/state/pylucas)",
     )
     owner = parser.add_mutually_exclusive_group()

@@ -28,6 +28,8 @@ class Parser(argparse.ArgumentParser):
             if word == "--":
                 break
             flag, _, value = word.partition("=")
+            if re.match("[\u2010-\u2015\u2212]", word):  # from a web page or a word processor
+                self.error(f"the flag {flag} starts with a typographic dash{_suggestion('-' + flag[1:], flags)}")
             if re.match(r"-[^0-9.]", word) and flag not in flags:
                 self.error(f"there is no flag {flag}{_suggestion(flag, flags)}")
             if flag in flags and value == "--":  # argparse would turn it into an empty list, unchecked

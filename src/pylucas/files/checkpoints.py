@@ -43,7 +43,6 @@ class Checkpoints(Generic[Saved]):
 
     def __init__(self, folder: Path, kind: str, exponent: int, notices: Notices) -> None:
         self._folder = folder
-        self._kind = kind
         self._exponent = exponent
         self._notices = notices
         self._newest, self._backup, self._companion = checkpoint_paths(folder, kind, exponent)
@@ -51,9 +50,6 @@ class Checkpoints(Generic[Saved]):
         self._found_damage = False
         self._to_set_aside: dict[Path, Path] = {}
         self._copies_failed = False
-
-    def remove(self, keep_checkpoint: bool = False) -> None:
-        remove_checkpoints(self._folder, self._kind, self._exponent, keep_checkpoint)
 
     def saved_at(self) -> float | None:
         """When the latest checkpoint on the disk was written. Never raises."""

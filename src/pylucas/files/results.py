@@ -15,6 +15,9 @@ from pylucas.files import atomic
 from pylucas.files.assignment import Assignment
 from pylucas.states import CertOutcome, LucasOutcome, Outcome, PrpOutcome
 
+PROGRAM = f"CUDALucas v2.06-pylucas-{__version__}"
+"""The name of the format, then ours."""
+
 
 class StagedProof(Protocol):
     @property
@@ -57,7 +60,7 @@ def with_key(line: str, key: str | None) -> str:
 def _text_line(exponent: int, outcome: LucasOutcome) -> str:
     # AutoPrimeNet crashes on a line with "CUDALucas v" whose exponent has under six digits or length under three.
     is_readable = exponent >= 100_000 and outcome.history.length >= 100 * K
-    program = f"CUDALucas v2.06-pylucas-{__version__}" if is_readable else f"pylucas v{__version__}"
+    program = PROGRAM if is_readable else f"pylucas v{__version__}"
     verdict = "P" if outcome.is_prime else f"C, 0x{outcome.res64:016x}"
     return f"M( {exponent} ){verdict}, offset = {outcome.shift}, n = {format_length(outcome.history.length)}, {program}"
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from pylucas.errors import explain
 from pylucas.files import atomic, rewrite
 from pylucas.files.assignment import Assignment
 from pylucas.files.kernel_locks import path_has_writer
@@ -123,7 +124,7 @@ class WorkFile:
             is_waiting = self._merge_addition()
         except OSError as error:
             is_busy = isinstance(error, BusyError)
-            warning = f"New lines cannot be added to {self.path} yet, and are kept: {error}."
+            warning = f"New lines cannot be added to {self.path} yet, and are kept: {explain(error)}."
             if warning == self._merge_warning or (is_busy and not self._merge_failure.has_settled(warning)):
                 return is_busy, []
             self._merge_warning = warning

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pylucas.errors import RunError, UsageError
+from pylucas.errors import RunError, UsageError, explain
 from pylucas.files.claims import CLAIMS_FILE, Claim, claim_exponent, claim_name
-from pylucas.service.troubles import explain
 from pylucas.states import Notices
 
 

@@ -4,15 +4,12 @@ import re
 import time
 from dataclasses import dataclass
 
-from pylucas import __version__
 from pylucas.device.cards import Card
 from pylucas.engine.lengths import format_length
+from pylucas.files.results import PROGRAM
 from pylucas.files.settings import Settings
 from pylucas.service.snapshot import Progress
 from pylucas.service.units import duration_text, eta_text, speed_text
-
-PROGRAM = f"CUDALucas v2.06-pylucas-{__version__}"
-"""The name of the format, then ours."""
 
 _CODE = re.compile(r"%(?:([xqQcd])(.?)|(.?))", re.DOTALL)
 _CLOCK_CODES = {"a": "%a", "M": "%b", "D": "%d", "y": "%y", "h": "%H", "m": ":%M", "s": ":%S", "z": "%Z"}

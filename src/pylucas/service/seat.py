@@ -8,11 +8,10 @@ from pylucas.engine.choose import open_engine, uses_gpu
 from pylucas.engine.lengths import format_length
 from pylucas.engine.protocol import DoesNotFitError, Engine
 from pylucas.engine.request import EngineRequest, Listener
-from pylucas.errors import RunError, UsageError
+from pylucas.errors import RunError, UsageError, explain
 from pylucas.files.settings import Settings
 from pylucas.service.context import Context
 from pylucas.service.folder import refusing_to_start
-from pylucas.service.troubles import explain
 
 _CPU_NOTICE = (
     "There is no NVIDIA card, so pylucas uses the CPU. That is hundreds of times slower than a GPU: "

@@ -4,6 +4,7 @@ import math
 import os
 import socket
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,8 +19,10 @@ def write_status(folder: Path, snapshot: Snapshot) -> None:
 
 def instance_label(folder: Path, snapshot: Snapshot) -> str:
     """Return what this instance's log lines start with: its card's name, or nothing while it is alone."""
-    others = (status for status in read_statuses(folder) if status.instance != snapshot.instance)
-    return _name(snapshot) if any(status.running for status in others) else ""
+    with suppress(PermissionError):  # another user's instance, which may be running
+        if not any(status.running and status.instance != snapshot.instance for status in read_statuses(folder)):
+            return ""
+    return _name(snapshot)
 
 
 def status_of(snapshot: Snapshot) -> Status:

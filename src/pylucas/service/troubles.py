@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from pylucas.errors import explain
 from pylucas.files.locks import BusyError
 from pylucas.states import Notices
 
@@ -94,9 +95,3 @@ def _patience(error: OSError) -> float:
     if isinstance(error, BusyError):
         return LINGERING_SECONDS
     return _QUICKEST_RETRY_SECONDS if isinstance(error, FileNotFoundError) else 0
-
-
-def explain(error: OSError) -> str:
-    if error.strerror is None:
-        return str(error).rstrip(".")
-    return f"{error.strerror} ({error.filename})" if error.filename else error.strerror

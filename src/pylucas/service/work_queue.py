@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from pylucas.errors import UsageError
+from pylucas.errors import UsageError, explain
 from pylucas.files.assignment import Assignment
 from pylucas.files.finishing import unfinished
 from pylucas.files.text import misnamed_hint
@@ -18,7 +18,6 @@ from pylucas.service.job import Job, iterations_of
 from pylucas.service.reloading import LiveSettings
 from pylucas.service.scribe import Scribe
 from pylucas.service.supply import Order, Supply, TakenError
-from pylucas.service.troubles import explain
 from pylucas.service.watching import Watcher
 
 _LASTING_FAULTS = (errno.EFBIG, errno.EISDIR, errno.EACCES, errno.ENOTDIR, errno.ELOOP, errno.EINVAL)
