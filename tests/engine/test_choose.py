@@ -31,6 +31,12 @@ def test_a_named_length_is_used():
     assert choose(length=7776 * K) == ("fused", 7776, "")
 
 
+@pytest.mark.parametrize("length", [3136, 3456, 5184])
+def test_the_integer_engine_gets_no_length_whose_roots_its_fields_lack(length):
+    """These have the odd parts 49, 27 and 81."""
+    assert choose("99 KB", 57885161, length=length * K)[:2] == ("fused", length)
+
+
 def test_a_length_that_only_cufft_has_is_used_with_a_note():
     engine, length, said = choose(exponent=9689, length=4 * K)
     assert (engine, length) == ("cufft", 4)
@@ -48,8 +54,10 @@ def test_a_double_precision_length_on_a_geforce_names_the_nearest_fast_one():
     ("asked", "message"),
     [
         ({"length": 1024 * K}, "1024K is too short for M136279841; using 7680K"),
+        ({"length": 1}, "1 words is too short for M136279841; using 7680K"),
+        ({"length": 12600, "exponent": 216091}, "12600 words is not a 7-smooth multiple of 1K"),
         ({"length": 131072 * K}, "131072K is too long for M136279841; using 7680K"),
-        ({"length": 7777 * K}, "7777K is not 7-smooth in K (the nearest is 7680K); using 7680K"),
+        ({"length": 7777 * K}, "7777K is not a 7-smooth multiple of 1K (the nearest is 7680K); using 7680K"),
         ({"length": 7680 * K, "longer_than": 7680 * K}, "7680K has too much round-off for M136279841; using 8192K"),
         ({"length": 4000 * K, "engine": "ntt"}, "not one that the ntt engine has (the nearest is 4096K); using 3584K"),
     ],
@@ -61,6 +69,10 @@ def test_a_length_that_cannot_be_used_says_why_and_which_is(asked, message):
 def test_a_test_too_large_for_the_card_is_refused_before_any_work():
     with pytest.raises(DoesNotFitError, match="M136279841 does not fit the free memory of the H100"):
         choose(memory=50 << 20)
+
+
+def test_cufft_takes_over_when_the_fast_engines_have_no_longer_length():
+    assert choose(exponent=9689, longer_than=K)[:2] == ("cufft", 2)
 
 
 def test_running_out_of_longer_lengths_is_a_message():

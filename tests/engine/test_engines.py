@@ -7,7 +7,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from pylucas.engine import accuracy
+from pylucas.engine import accuracy, gpu_engine
 from pylucas.engine.cpu import CpuEngine
 from pylucas.engine.cufft import CufftEngine
 from pylucas.engine.lengths import smooth_lengths
@@ -120,3 +120,13 @@ def test_cufft_keeps_its_carries_down_at_two_bits_a_word(gpu):
 def test_too_little_memory_names_the_exponent_and_the_card():
     with pytest.raises(DoesNotFitError, match=r"M2203 does not fit .* Emulator"):
         start(EmulatedGpu(memory=1000), "fused", 2203)
+
+
+@pytest.mark.parametrize("name", ["fused", "cufft"])
+def test_timing_a_squaring_agrees_with_the_clock(name, monkeypatch):
+    """Here the clock counts launches, as a millisecond each."""
+    gpu = EmulatedGpu()
+    engine = start(gpu, name, 2203)
+    engine.load(0, residue(3, 2203))
+    monkeypatch.setattr(gpu_engine.time, "perf_counter", lambda: gpu.launches / 1000)
+    assert engine.time_squaring(0, 0.1) == pytest.approx({"fused": 2000, "cufft": 3000}[name], rel=0.05)

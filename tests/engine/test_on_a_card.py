@@ -12,6 +12,7 @@ from pylucas.cli.selftest import known_cases
 from pylucas.engine import accuracy, lengths
 from pylucas.engine.choose import open_on
 from pylucas.engine.protocol import MAX_EXPONENT
+from pylucas.engine.recipe import usable_lengths
 from pylucas.engine.request import EngineRequest, Listener
 from pylucas.engine.words import residue_size
 from pylucas.residues import res64
@@ -26,10 +27,16 @@ def opened(gpu, exponent, engine, length=0):
     return closing(open_on(gpu, EngineRequest(exponent, engine, length=length), Listener(pytest.fail)))
 
 
+def judging(gpu, exponent, engine):
+    """A judge gets a bit a word more room than it needs."""
+    tight = usable_lengths(engine, exponent)[0]
+    return closing(open_on(gpu, EngineRequest(exponent, engine, longer_than=tight * 17 // 16), Listener()))
+
+
 def fingerprint(engine):
     """Return a digest of the whole residue after shifted Lucas-Lehmer steps and a product, from a random start."""
     p = engine.exponent
-    start = np.random.default_rng(p).integers(0, 2**63, p // 64, np.uint64).tobytes().ljust(residue_size(p), b"\0")
+    start = np.random.default_rng(p).bytes(p // 8).ljust(residue_size(p), b"\0")
     engine.load(0, start)
     engine.copy(1, 0)
     engine.square(0, 4, p - 12345 % p)
@@ -60,14 +67,15 @@ def test_each_length_agrees_with_an_independent_judge_at_both_ends(card, engine,
                 assert_arithmetic_is_right(tested)
                 continue
             found = fingerprint(tested)
-        with opened(card, exponent, "cufft" if engine == "fused" else "fused") as judge:
+        with judging(card, exponent, "cufft" if engine == "fused" else "fused") as judge:
             assert found == fingerprint(judge)
 
 
 @pytest.mark.parametrize("engine", ["fused", "ntt"])
 def test_the_fewest_bits_a_word_stay_right(card, engine):
     exponent = accuracy.min_exponent(engine, 1 << 20) + 1
-    with opened(card, exponent, engine, 1 << 20) as tested:
+    with closing(open_on(card, EngineRequest(exponent, engine, length=1 << 20), Listener())) as tested:
+        assert tested.length == 1 << 20
         assert_arithmetic_is_right(tested, 12)
 
 
@@ -113,5 +121,5 @@ def test_the_plans_and_instructions_of_smaller_cards_agree_with_cufft(card, engi
         pytest.skip("this card is smaller still")
     posing = WithMacros(card, PORTABLE=1)
     posing.hardware = replace(CARDS[smaller], multiprocessors=card.hardware.multiprocessors)
-    with opened(posing, exponent, engine) as tested, opened(card, exponent, "cufft") as judge:
+    with opened(posing, exponent, engine) as tested, judging(card, exponent, "cufft") as judge:
         assert fingerprint(tested) == fingerprint(judge)

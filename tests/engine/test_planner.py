@@ -42,6 +42,13 @@ def test_every_length_to_a_billion_bits_has_plans_that_fit_the_card(card, engine
                 assert shape.threads % 32 == 0 < shape.threads * shape.blocks <= 1024
 
 
+@pytest.mark.parametrize("engine", ARITHMETICS)
+def test_a_plan_can_be_told_from_the_others_by_its_description(engine):
+    """The tuner's files name their winner by it."""
+    descriptions = [str(recipe) for recipe in automatic_recipes(CARDS["227 KB"], engine, 77232917)]
+    assert len(set(descriptions)) == len(descriptions)
+
+
 @pytest.mark.parametrize("card", CARDS)
 def test_every_card_has_a_plan_for_the_largest_exponent(card):
     assert automatic_recipes(CARDS[card], "fused", MAX_EXPONENT)

@@ -112,7 +112,7 @@ def test_a_file_of_format_1_is_understood(bench, monkeypatch):
     sample = (SAMPLES / "tuning-1.json").read_bytes()
     monkeypatch.setattr(tuner, "__version__", "0.1.0")
     monkeypatch.setattr(tuner.cache, "recall", lambda name: sample)
-    assert str(bench.choose()) == "fused at 3072K (16.16.4/256 x 12.16.8/256)"
+    assert str(bench.choose()) == "fused at 3072K (16.16.4/256, 4 lanes x 12.16.8/256)"
     assert not bench.trials
 
 

@@ -2,7 +2,6 @@
 
 import re
 
-import pynvml
 import pytest
 
 from pylucas.device import cards
@@ -15,15 +14,15 @@ pytestmark = pytest.mark.gpu
 @pytest.mark.soak
 def test_gpu_memory_stays_flat_over_tests_of_mixed_lengths(folder, start):
     """Each round has the same lengths, so only a leak can make the last one end with more in use than the first."""
-    handle = pynvml.nvmlDeviceGetHandleByIndex(cards.find_card("0").number)
+    card = cards.find_card("0")
     write_ini(folder, Engine="gpu")
     service, lengths, used = start(), (1, 2, 3, 4), []
-    exponents = primes_from(16500, soak_count(12, 200))
+    exponents = primes_from(8200, soak_count(12, 200))
     for done in range(0, len(exponents), len(lengths)):
         lines = (f"Test={exponent},{length}K\n" for exponent, length in zip(exponents[done:], lengths, strict=False))
         append(folder / "worktodo.txt", "".join(lines))
         wait_until(lambda done=done: len(results(folder)) == done + len(lengths))
-        used.append(pynvml.nvmlDeviceGetMemoryInfo(handle).used)
+        used.append(cards.process_memory(card, service.pid))
     service.stop()
     print(f"{len(exponents)} tests: {used[0] >> 20} MB in use after the first round, {used[-1] >> 20} after the last")
     assert used[-1] - used[0] <= 2**21
@@ -35,7 +34,7 @@ def test_gpu_memory_stays_flat_over_tests_of_mixed_lengths(folder, start):
 
 def test_a_reload_moves_a_test_between_engines(folder, start):
     """Polite keeps the test from ending before it has been everywhere."""
-    engines = ["fused", "cufft", "cpu", "fused"]
+    engines = ["fused", "cufft", "ntt", "cpu", "fused"]
     write_ini(folder, Engine=engines[0], Polite=1, ReportIterations=100)
     service = start(216091)
     for engine, following in zip(engines, [*engines[1:], None], strict=True):

@@ -36,6 +36,8 @@ GPU_EXPONENTS = (2976221, 13466917, 43112609, 57885161, 82589933, 120218741, 136
 CPU_EXPONENTS = (21701, 86243, 216091)
 _WARM_UP = 3000
 """Iterations before the clock starts, in which batches reach their size and all is loaded, also for a product."""
+_METERED_SECONDS = 1.5
+"""A card's energy counter needs this long, so a quick test runs on for it."""
 
 
 @dataclass(frozen=True)
@@ -98,17 +100,19 @@ def measure(request: EngineRequest, card: cards.Card | None, prp: bool, checks: 
         seconds = (time.perf_counter() - started) / (last - first)
         if prp:  # the products are in the time; the checks come too seldom to be met, and are plain squarings
             seconds *= 1 + CHECK_SHARE
-        watts = meter.watts() if meter else None
-        res64 = test.res64()
+        res64, max_error = test.res64(), test.roundoff
         if res64 is None:
             raise RunError(f"The residue of M{exponent} is illegal: the hardware is suspect.")
+        while meter and time.perf_counter() - started < _METERED_SECONDS and test.iteration < exponent - 3:
+            _advance(test, min(test.iteration + batch.squarings, exponent - 3), batch, checks)
+        watts = meter.watts() if meter else None
         return Measurement(
             exponent=exponent,
             engine=engine.name,
             fft_length=engine.length,
             us_per_iteration=round(1e6 * seconds, 3),
             res64=f"{res64:016x}",
-            max_error=round(test.roundoff, 5),
+            max_error=round(max_error, 5),
             device=card.name if card else "cpu",
             watts=watts and round(watts, 1),
             joules_per_iteration=watts and round(watts * seconds, 7),

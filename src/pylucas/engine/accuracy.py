@@ -20,7 +20,10 @@ def roundoff_deviation(engine: str, exponent: int, length: int) -> float:
         # A product is a sum of N / 2 doubled products of two digits, each digit with the variance 4^b / 12.
         # Unequal word sizes and weights make that up to 2^0.8 times larger; the modulus is 2^92.
         return float(2 ** (2 * exponent / length + 0.8 - 92) * math.sqrt(2 * length) / 12)
-    return float(2 ** (_ROUNDOFF_SCALE[engine] + 2 * exponent / length) * math.sqrt(length * math.log2(length)))
+    scale = _ROUNDOFF_SCALE[engine]
+    if engine == "cufft":  # its long transforms lose accuracy faster than the formula says
+        scale += 0.3 * max(0, math.log2(length) - 22)
+    return float(2 ** (scale + 2 * exponent / length) * math.sqrt(length * math.log2(max(length, 2))))
 
 
 @cache
@@ -37,4 +40,4 @@ def min_exponent(engine: str, length: int) -> int:
 
 
 def holds(engine: str, exponent: int, length: int) -> bool:
-    return length > 1 and min_exponent(engine, length) <= exponent <= max_exponent(engine, length)
+    return min_exponent(engine, length) <= exponent <= max_exponent(engine, length)

@@ -18,6 +18,9 @@ class Arithmetic(Protocol):
 
     def __hash__(self) -> int: ...
 
+    def has_roots(self, order: int) -> bool:
+        """Whether there are roots of unity of this order."""
+
     def is_unitary(self, order: int) -> bool:
         """Whether the conjugate of a root of unity of this order is its inverse."""
 

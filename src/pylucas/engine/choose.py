@@ -1,5 +1,7 @@
 """Picks the engine, the length and the plan for a request, and says so when a named length cannot be had."""
 
+from collections.abc import Callable
+
 from pylucas.device import cards
 from pylucas.device.cuda import open_gpu
 from pylucas.device.gpu import Gpu, Hardware
@@ -33,11 +35,9 @@ def open_on(gpu: Gpu, request: EngineRequest, listener: Listener) -> Engine:
 
 def choose_recipe(gpu: Gpu, request: EngineRequest, listener: Listener) -> Recipe:
     hardware, exponent = gpu.hardware, request.exponent
-    engines = list(ARITHMETICS) if request.engine in ("auto", "gpu") else [request.engine]
-    automatic = by_speed(
-        [recipe for name in engines for recipe in automatic_recipes(hardware, name, exponent, request.longer_than)]
-    )
-    named = _named_recipes(hardware, engines, request)
+    automatic = _recipes(request, lambda name: automatic_recipes(hardware, name, exponent, request.longer_than))
+    is_named = request.length > request.longer_than
+    named = _recipes(request, lambda name: recipes_at(hardware, name, exponent, request.length)) if is_named else []
     if not (named or automatic):
         raise _no_length(request)
     if (named or automatic)[0].memory() > gpu.free_memory():
@@ -52,8 +52,8 @@ def choose_recipe(gpu: Gpu, request: EngineRequest, listener: Listener) -> Recip
 
 def neighbour_length(engine: Engine, step: int) -> int:
     """Return the next longer (+1) or shorter (-1) length for the running test, or its own if there is none."""
-    lengths = usable_lengths(engine.name, engine.exponent)[::step]
-    return next((length for length in lengths if length % K == 0 < (length - engine.length) * step), engine.length)
+    nameable = [length for length in usable_lengths(engine.name, engine.exponent) if length >= K]
+    return next((length for length in nameable[::step] if (length - engine.length) * step > 0), engine.length)
 
 
 def _cpu_length(request: EngineRequest, listener: Listener) -> int:
@@ -67,14 +67,11 @@ def _cpu_length(request: EngineRequest, listener: Listener) -> int:
     return usable[0]
 
 
-def _named_recipes(hardware: Hardware, engines: list[str], request: EngineRequest) -> list[Recipe]:
-    """Where the engine is ours to choose, cuFFT takes the lengths that no faster one has."""
-    if request.length <= request.longer_than:
-        return []
-    recipes = [recipe for name in engines for recipe in recipes_at(hardware, name, request.exponent, request.length)]
-    if not recipes and request.engine in ("auto", "gpu"):
-        return recipes_at(hardware, "cufft", request.exponent, request.length)
-    return by_speed(recipes)
+def _recipes(request: EngineRequest, offered_by: Callable[[str], list[Recipe]]) -> list[Recipe]:
+    """Where the engine is ours to choose, cuFFT takes what no faster one can."""
+    if request.engine not in ("auto", "gpu"):
+        return offered_by(request.engine)
+    return by_speed([recipe for name in ARITHMETICS for recipe in offered_by(name)]) or offered_by("cufft")
 
 
 def _no_length(request: EngineRequest) -> DoesNotFitError:
@@ -92,7 +89,11 @@ def _refusal(request: EngineRequest, engine: str, used: int) -> str:
         cause = f"is too long for M{exponent}"
     else:
         nearest = _exactly(_nearest(engine, exponent, length))
-        lack = f"is not one that the {engine} engine has" if length in smooth_lengths() else "is not 7-smooth in K"
+        lack = (
+            f"is not one that the {engine} engine has"
+            if length in smooth_lengths()
+            else "is not a 7-smooth multiple of 1K"
+        )
         cause = f"{lack} (the nearest is {nearest})"
     return f"The FFT length {_exactly(length)} {cause}; using {_exactly(used)} instead."
 
@@ -115,7 +116,7 @@ def _slowness(hardware: Hardware, exponent: int, named: Recipe, best: Recipe) ->
     )
     nearest = min(fast, key=lambda length: abs(length - named.length))
     return (
-        f"The FFT length {format_length(named.length)} needs the {named.engine} engine and is about "
+        f"The FFT length {format_length(named.length)}, on the {named.engine} engine, is about "
         f"{named.microseconds / best.microseconds:.1f} times slower than the best: the nearest fast length is "
         f"{_exactly(nearest)}, on {best.engine}, and 0 chooses automatically."
     )

@@ -35,6 +35,7 @@ class Rates:
     """What 64-byte pieces cost over longer ones."""
     norm: float
     further_radix: float
+    """What each further radix adds, as more code than the instruction cache holds."""
 
 
 DOUBLE_RATES = Rates(1.65, 0.0124, 3e-5, 11, 6.1, 0.075, 0.35, 1.1e-8, 5e-7, 1.24, 1.39, 0)
@@ -68,10 +69,8 @@ def tile_time(shape: Pass, exact: bool, rates: Rates, slowdown: float) -> tuple[
         butterfly = points * _point_time(operations, rates, slowdown)
         use += -(-items // WARP) * butterfly
         latency += -(-items // shape.threads) * butterfly * rates.alone
-    if exact:  # each further radix is more code, beyond what the instruction cache holds
-        crowding = 1 + rates.further_radix * (len(set(shape.radices[1:-1])) - 1)
-        return use * crowding, latency * crowding
-    return use, latency
+    crowding = 1 + rates.further_radix * (len(set(shape.radices[1:-1])) - 1)
+    return use * crowding, latency * crowding
 
 
 def estimate_cufft(hardware: Hardware, length: int) -> float:
@@ -79,9 +78,9 @@ def estimate_cufft(hardware: Hardware, length: int) -> float:
     return 20 + length * max(45e-6, 6e-6 * hardware.fp64_slowdown) * _FITTED_MULTIPROCESSORS / hardware.multiprocessors
 
 
-def estimate(hardware: Hardware, exact: bool, point_bytes: int, plan: Plan, rates: Rates | None = None) -> float:
+def estimate(hardware: Hardware, exact: bool, point_bytes: int, plan: Plan) -> float:
     """Return microseconds an iteration."""
-    rates = rates or (FIELD_RATES if exact else DOUBLE_RATES)
+    rates = FIELD_RATES if exact else DOUBLE_RATES
     size = plan.length // 2 * point_bytes
     cached = min(1, hardware.l2_bytes / 2 / size)
     memory = (

@@ -35,6 +35,9 @@ class Doubles:
     point_bytes = 16
     digit_type: type[np.signedinteger[Any]] = np.int32
 
+    def has_roots(self, order: int) -> bool:
+        return True
+
     def is_unitary(self, order: int) -> bool:
         return True
 

@@ -77,6 +77,9 @@ class Fields:
     point_bytes = 24
     digit_type: type[np.signedinteger[Any]] = np.int64
 
+    def has_roots(self, order: int) -> bool:
+        return all((2**bits - 2) % _odd_part(order) == 0 for bits in FIELD_BITS)
+
     def is_unitary(self, order: int) -> bool:
         return _odd_part(order) == 1
 

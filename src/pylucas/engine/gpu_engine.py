@@ -113,10 +113,10 @@ class GpuEngine(ABC):
 
     def time_squaring(self, register: int, seconds: float) -> float:
         """Return the microseconds of an iteration, from squaring a register for about this long."""
-        count, elapsed = 1, 0.0
+        count, elapsed = 0, 0.0
         while elapsed < seconds / 2:
-            count = 1 + 10 * max(1, int(count * seconds / elapsed / 10) if elapsed else 1)
-            self.square(register, count % GRAPH_ITERATIONS + GRAPH_ITERATIONS * (count > GRAPH_ITERATIONS))  # records
+            count = max(count + 10, round(count * seconds / elapsed / 10) * 10 + 1) if count else 11
+            self.square(register, min(count, GRAPH_ITERATIONS + count % GRAPH_ITERATIONS))  # records the same graphs
             self.gpu.wait()
             started = time.perf_counter()
             self.square(register, count)
@@ -137,11 +137,12 @@ class GpuEngine(ABC):
             self._graph(iterations)()
 
     def _graph(self, iterations: int) -> Callable[[], None]:
+        """The first iteration is a measured one, since a value with a pattern in its bits rounds far worse."""
         interval = min(self.check_interval, GRAPH_ITERATIONS)
 
         def launches() -> None:
-            for iteration in range(1, iterations + 1):
-                self._iterate(measured=iteration % interval == 0 or iteration == iterations)
+            for iteration in range(iterations):
+                self._iterate(measured=iteration % interval == 0)
 
         if (iterations, interval) not in self._graphs:
             self._graphs[iterations, interval] = self.gpu.record(launches)

@@ -39,6 +39,11 @@ def smooth_lengths() -> tuple[int, ...]:
     return (*(16 * number for number in numbers if 16 * number < K), *(K * number for number in numbers))
 
 
+def is_whole(length: int) -> bool:
+    """Whether a length is a multiple of 1K or, below that, of 16. No engine has any other."""
+    return length % (K if length >= K else 16) == 0
+
+
 def prime_powers(number: int) -> list[int]:
     """Return the coprime parts of a number with no prime above 13, such as [8, 3] for 24."""
     parts = (math.gcd(number, prime**32) for prime in (2, 3, 5, 7, 11, 13))

@@ -34,7 +34,8 @@ class Pass:
         return (slots + (2 if point_bytes == 16 else 4) * sum(self.radices)) * point_bytes
 
     def __str__(self) -> str:
-        return f"{'.'.join(map(str, self.radices))}/{self.threads}"
+        lanes = f", {self.lanes} lanes" if self.lanes != 2 else ""
+        return f"{'.'.join(map(str, self.radices))}/{self.threads}{lanes}"
 
 
 @dataclass(frozen=True)

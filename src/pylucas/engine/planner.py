@@ -7,6 +7,7 @@ from functools import cache
 from pylucas.device.gpu import Hardware
 from pylucas.engine import cost
 from pylucas.engine.arithmetic import Arithmetic
+from pylucas.engine.lengths import is_whole
 from pylucas.engine.plan import Pass, Plan
 from pylucas.engine.shapes import DOUBLE_RADICES, pass_shapes
 
@@ -21,6 +22,8 @@ _STAGGER_CYCLES = 2500
 @cache
 def ranked_plans(hardware: Hardware, arithmetic: Arithmetic, length: int) -> list[tuple[float, Plan]]:
     """Return each plan with its estimated microseconds. There is a third pass only where two do not fit."""
+    if not (is_whole(length) and arithmetic.has_roots(length // 2)):
+        return []
     plans = list(_plans(hardware, arithmetic, length, (1,)))
     plans = plans or list(_plans(hardware, arithmetic, length, FIELD_LAYERS if arithmetic.exact else DOUBLE_LAYERS))
     timed = [(cost.estimate(hardware, arithmetic.exact, arithmetic.point_bytes, plan), plan) for plan in plans]
