@@ -84,9 +84,16 @@ def test_the_jacobi_process_never_outlives_the_service(folder, start, number):
         except (FileNotFoundError, ProcessLookupError):
             return True
 
+    def is_checking(pid):
+        """A child that is stopped between vfork and exec would freeze the service too."""
+        try:
+            return b"jacobi_symbol" in Path(f"/proc/{pid}/cmdline").read_bytes()
+        except (FileNotFoundError, ProcessLookupError):
+            return False
+
     write_ini(folder, JacobiMinutes=0.0001)
     service = start(756839)
-    child = wait_until(service.children)[0]
+    child = wait_until(lambda: [pid for pid in service.children() if is_checking(pid)])[0]
     os.kill(child, signal.SIGSTOP)
     service.stop(number, status=0 if number == signal.SIGTERM else -number)
     wait_until(lambda: is_gone(child))

@@ -118,3 +118,14 @@ def test_a_resumed_test_knows_the_age_of_its_checkpoint(folder, start):
     start(756839)
     [status] = wait_until(lambda: [status for status in read_statuses(folder) if status.state == "running"])
     assert status.checkpoint_time == 1e9
+
+
+def test_no_metrics_go_into_the_empty_folder_that_a_lost_mount_leaves(folder, start):
+    write_ini(folder, MetricsFile="pylucas.prom")
+    service = start()
+    service.wait_for("No work is left")
+    folder.rename(folder.parent / "away")
+    folder.mkdir()
+    service.wait_for("Warning: .*has vanished")
+    service.stop()
+    assert not list(folder.iterdir())
