@@ -11,10 +11,11 @@ from pylucas.cli.init import prepare_folder
 from pylucas.cli.parsing import Parser, checked
 from pylucas.errors import RunError, UsageError, explain
 from pylucas.files import atomic, values
+from pylucas.files.settings import DEFAULT_INI, Settings
 
 SYSTEM_UNITS = Path("/etc/systemd/system")
 SYSTEM_FOLDER = Path("/var/lib/pylucas")
-_EDITED_FILES = ("CUDALucas.ini", "worktodo.txt")
+_EDITED_FILES = (DEFAULT_INI, Settings().work_file)
 
 
 def run(arguments: list[str]) -> int:

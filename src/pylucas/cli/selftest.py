@@ -13,6 +13,7 @@ from pylucas.engine.request import EngineRequest, Listener
 from pylucas.engine.words import to_residue
 from pylucas.errors import RunError, UsageError
 from pylucas.files.settings import Settings
+from pylucas.primality.jobs import shift_after
 from pylucas.residues import res64
 from pylucas.service.console import Console
 from pylucas.service.reports import Report, timing_line
@@ -95,7 +96,7 @@ def _iterate(engine: Engine, iterations: int, console: Console) -> Report:
     while progress.iteration < iterations and progress.roundoff <= _ROUNDOFF_LIMIT:
         count = min(_BATCH, iterations - progress.iteration)
         engine.square(0, count, shift)
-        shift = (shift << count) % exponent
+        shift = shift_after(shift, count, exponent)
         roundoff, done = max(progress.roundoff, engine.roundoff()), progress.iteration + count
         pace = (time.monotonic() - started) / done
         progress = replace(progress, iteration=done, roundoff=roundoff, seconds_per_iteration=pace)

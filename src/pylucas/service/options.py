@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pylucas.files.settings import DEFAULT_INI
+
 
 @dataclass(frozen=True)
 class Options:
-    ini: Path = Path("CUDALucas.ini")
+    ini: Path = DEFAULT_INI
     overrides: Mapping[str, object] = field(default_factory=dict)
     """Flags, as values for the fields of `Settings` of these names. They beat the ini, also after a reload."""
     exponent: int | None = None
