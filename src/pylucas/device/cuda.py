@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from pylucas.device.background import Background
+from pylucas.background import Background
 from pylucas.device.compile_jobs import Images
 from pylucas.device.compiler import Program, import_cupy
 from pylucas.device.fourier import CufftTransform

@@ -6,9 +6,9 @@ import sys
 import threading
 from concurrent.futures import Future
 
+from pylucas.background import in_background
 from pylucas.errors import RunError
 from pylucas.primality import jacobi_symbol
-from pylucas.primality.background import in_background
 from pylucas.states import Iterate
 
 SMALLEST_IN_A_PROCESS = 100_000

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 
 from pylucas import residues
+from pylucas.background import in_background
 from pylucas.engine.protocol import Residue
-from pylucas.primality.background import in_background
 from pylucas.primality.jobs import (
     MULTIPLY_COST,
     PAUSE,

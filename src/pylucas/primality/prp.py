@@ -7,9 +7,9 @@ from typing import Protocol
 import gmpy2
 
 from pylucas import residues
+from pylucas.background import in_background
 from pylucas.engine.protocol import Residue
 from pylucas.engine.words import to_residue
-from pylucas.primality.background import in_background
 from pylucas.primality.base import FaultError, Task
 from pylucas.primality.gerbicz import GerbiczTest
 from pylucas.primality.jobs import PAUSE, VALUE, Arithmetic, Job
