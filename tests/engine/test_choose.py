@@ -89,6 +89,16 @@ def test_the_cpu_engine_takes_named_lengths_down_to_two_bits_a_word():
     assert said == ["The FFT length 5K is too long for M10007; using 480 words instead."]
 
 
+@pytest.mark.parametrize(
+    ("source", "start"), [(None, "The FFT"), ("worktodo.txt, line 2", "worktodo.txt, line 2: The")]
+)
+@pytest.mark.parametrize(("length", "cause"), [(4 * K, "slower"), (64 * K, "too long")])
+def test_a_poor_length_is_a_warning_that_names_its_source(source, start, length, cause):
+    warnings, request = [], EngineRequest(9689, length=length, length_source=source)
+    choose_recipe(EmulatedGpu(CARDS["227 KB"]), request, Listener(pytest.fail, on_warning=warnings.append))
+    assert [warning.startswith(start) and cause in warning for warning in warnings] == [True]
+
+
 def test_neighbouring_lengths_stop_at_the_limits():
     engine = open_engine(EngineRequest(86243, "cpu"), Listener())
     assert [neighbour_length(engine, step) - engine.length for step in (-1, 1)] == [0, K]

@@ -76,6 +76,13 @@ def test_work_file(folder, start, name):
         assert re.findall(r"n = (\d+)K", (folder / "results.txt").read_text()) == ["4", "8", "4", "1", "1"]
 
 
+def test_an_unusable_length_from_a_flag_is_a_warning_that_blames_no_line(folder, start):
+    (folder / "worktodo.txt").write_text("Test=1009\n")
+    service = start("--exit-when-idle", "-f", "1M")
+    service.finish()
+    assert_warnings(service, ["Warning: The FFT length 1024K is too long for M1009"])
+
+
 def test_a_corrected_line_is_tested_without_a_restart(folder, start):
     (folder / "worktodo.txt").write_text("Tset=1009\n")
     service = start()

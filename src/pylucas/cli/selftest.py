@@ -65,7 +65,7 @@ def run_selftest(settings: Settings, long: bool) -> None:
 def _check(case: Case, settings: Settings, console: Console) -> bool:
     request = EngineRequest(case.exponent, settings.engine, settings.device_number)
     for _ in range(_LENGTHS_TRIED):
-        engine = open_engine(request, Listener(console.info))
+        engine = open_engine(request, Listener(console.info, on_warning=console.warning))
         try:
             console.info(f"Starting self test M{case.exponent} fft length = {format_length(engine.length)}")
             report = _iterate(engine, case.iterations, console)

@@ -44,9 +44,9 @@ def choose_recipe(gpu: Gpu, request: EngineRequest, listener: Listener) -> Recip
         raise DoesNotFitError.on(hardware.name, exponent)
     chosen = tuner.fastest(gpu, request, named or automatic, listener)
     if request.length and not named:
-        listener.notify(_refusal(request, chosen.engine, chosen.length))
+        _warn_of_length(request, listener, _refusal(request, chosen.engine, chosen.length))
     elif named and automatic and named[0].microseconds > _MUCH_SLOWER * automatic[0].microseconds:
-        listener.notify(_slowness(hardware, exponent, named[0], automatic[0]))
+        _warn_of_length(request, listener, _slowness(hardware, exponent, named[0], automatic[0]))
     return chosen
 
 
@@ -63,7 +63,7 @@ def _cpu_length(request: EngineRequest, listener: Listener) -> int:
     if request.length in usable:
         return request.length
     if request.length:
-        listener.notify(_refusal(request, "cpu", usable[0]))
+        _warn_of_length(request, listener, _refusal(request, "cpu", usable[0]))
     return usable[0]
 
 
@@ -77,6 +77,10 @@ def _recipes(request: EngineRequest, offered_by: Callable[[str], list[Recipe]]) 
 def _no_length(request: EngineRequest) -> DoesNotFitError:
     which = f" above {format_length(request.longer_than)}" if request.longer_than else ""
     return DoesNotFitError(f"Engine={request.engine} has no FFT length{which} for M{request.exponent} on this machine.")
+
+
+def _warn_of_length(request: EngineRequest, listener: Listener, message: str) -> None:
+    listener.warn(f"{request.length_source}: {message}" if request.length_source else message)
 
 
 def _refusal(request: EngineRequest, engine: str, used: int) -> str:

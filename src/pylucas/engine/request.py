@@ -18,6 +18,8 @@ class EngineRequest:
     """The longest length at which round-off has repeated in this test."""
     iterations: int = 0
     """How many squarings lie ahead. Over ten minutes' worth makes tuning worth its time."""
+    length_source: str | None = None
+    """Where the user named the length, to put in front of a warning about it."""
 
 
 @dataclass(frozen=True)
@@ -28,3 +30,8 @@ class Listener:
     """Takes a sentence for the user."""
     pulse: Callable[[], None] = lambda: None
     """Called several times a second. What it raises abandons the work and passes to the caller."""
+    on_warning: Callable[[str], None] | None = None
+    """Takes the warnings, which otherwise go to `notify`."""
+
+    def warn(self, message: str) -> None:
+        (self.on_warning or self.notify)(message)

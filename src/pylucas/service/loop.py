@@ -182,7 +182,11 @@ class Loop:
         test, wish = runner.test, self._wish(runner)
         remaining = min(test.total, self._context.options.stop_at or test.total) - test.iteration
         request = EngineRequest(
-            test.exponent, length=wish[1], longer_than=test.history.longer_than, iterations=remaining
+            test.exponent,
+            length=wish[1],
+            longer_than=test.history.longer_than,
+            iterations=remaining,
+            length_source=runner.job.length_source if wish[1] == runner.job.assignment.length else None,
         )
 
         def pulse() -> None:
@@ -191,15 +195,9 @@ class Loop:
             if self._controls.stop_signal or self._wish(runner) != before:
                 raise _OvertakenError
 
-        def notify(message: str) -> None:
-            source = runner.job.length_source
-            if source and request.length == runner.job.assignment.length and message.startswith("The FFT length"):
-                self._context.notices.warn(f"{source}: {message}")
-            else:
-                self._context.notices.info(message)
-
+        listener = Listener(self._context.notices.info, pulse, self._context.notices.warn)
         with suppress(_OvertakenError):
-            runner.attach(self._seat.open(request, Listener(notify, pulse), is_under_way=bool(runner.engine_name)))
+            runner.attach(self._seat.open(request, listener, is_under_way=bool(runner.engine_name)))
             self._engine_is_for = self._seat.proven, wish[1]
             self._context.notices.info("\n".join(start_lines(runner.progress, self._seat.proven.card)))
 
