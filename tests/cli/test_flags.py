@@ -130,7 +130,7 @@ def test_help_and_version_succeed(word, text, capsys):
 def test_of_several_modes_the_one_that_cudalucas_would_pick_runs(words, expected, monkeypatch):
     calls = []
     monkeypatch.setattr(modes, "run_selftest", lambda settings, long: calls.append(("self-test", long)))
-    monkeypatch.setattr("pylucas.cli.tune.tune_range", lambda settings, *rest: calls.append(rest) or 0)
+    monkeypatch.setattr("pylucas.cli.tune.tune_range", lambda settings, *rest: calls.append(rest))
     assert (main(words.split()), calls) == (0, [expected])
 
 

@@ -11,7 +11,8 @@ def run(arguments: list[str]) -> int:
         early_signals.release()
         from pylucas.cli.modes import run_mode
 
-        return run_mode(flags)
+        run_mode(flags)
+        return 0
     with early_signals.stopping_at_once():
         from pylucas.service.daemon import serve
 

@@ -13,17 +13,16 @@ from pylucas.files.settings import DEFAULT_INI, Settings
 from pylucas.service.console import Console
 
 
-def run_mode(flags: argparse.Namespace) -> int:
+def run_mode(flags: argparse.Namespace) -> None:
     settings = _read_settings(flags)
     if settings.print_device_info and uses_gpu(settings.engine):
         print(*cards.describe(cards.find_card(settings.device_number)), "", sep="\n")
     if flags.selftest is not None:
         run_selftest(settings, long=flags.selftest > 0)
     elif flags.threadbench or flags.cufftbench:
-        return _tune(settings, *(flags.threadbench or flags.cufftbench)[:2], write_threads=bool(flags.threadbench))
+        _tune(settings, *(flags.threadbench or flags.cufftbench)[:2], write_threads=bool(flags.threadbench))
     else:
         _test_memory(settings, *flags.memtest)
-    return 0
 
 
 def _read_settings(flags: argparse.Namespace) -> Settings:
@@ -36,12 +35,12 @@ def _read_settings(flags: argparse.Namespace) -> Settings:
     return ini.settings
 
 
-def _tune(settings: Settings, first_k: int, last_k: int, *, write_threads: bool) -> int:
+def _tune(settings: Settings, first_k: int, last_k: int, *, write_threads: bool) -> None:
     if not 0 < last_k >= first_k:
         raise UsageError(f"The lengths {first_k}K to {last_k}K are no range: give the shorter first, as in 1024 8192.")
     from pylucas.cli.tune import tune_range
 
-    return tune_range(settings, first_k or last_k, last_k, write_threads)  # from 0 means the one length
+    tune_range(settings, first_k or last_k, last_k, write_threads)  # from 0 means the one length
 
 
 def _test_memory(settings: Settings, blocks: int, passes: int) -> None:

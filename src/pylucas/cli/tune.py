@@ -3,6 +3,7 @@
 pylucas never reads those files. What it learns is in its own cache.
 """
 
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,7 +27,7 @@ _ENDLESS = 10**15
 """Iterations enough to make any size worth tuning."""
 
 
-def tune_range(settings: Settings, first_k: int, last_k: int, write_threads: bool) -> int:
+def tune_range(settings: Settings, first_k: int, last_k: int, write_threads: bool) -> None:
     if settings.engine == "cpu":
         raise UsageError("-cufftbench and -threadbench tune a GPU, and the cpu engine has nothing to tune.")
     card = cards.find_card(settings.device_number)
@@ -40,17 +41,17 @@ def tune_range(settings: Settings, first_k: int, last_k: int, write_threads: boo
     except OSError as error:
         raise RunError(f"Cannot write {path}: {error.strerror}.") from None
     print(f"Wrote {path}.")
-    return 0
 
 
 def _tuned(gpu: Gpu, engine: str, first: int, last: int) -> Iterator[tuple[int, Recipe]]:
     """Yield each double-precision length with the winner for its largest exponent, which may be on another."""
+    listener = Listener(on_warning=lambda message: print(f"Warning: {message}", file=sys.stderr))
     for length in ladder(exact=False):
         if not first <= length <= last or length % K:
             continue
         exponent = _largest_exponent(length)
         try:
-            recipe = choose_recipe(gpu, EngineRequest(exponent, engine, iterations=_ENDLESS), Listener())
+            recipe = choose_recipe(gpu, EngineRequest(exponent, engine, iterations=_ENDLESS), listener)
         except DoesNotFitError as error:
             print(error)
             return
