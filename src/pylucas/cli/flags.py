@@ -13,7 +13,7 @@ from pylucas.engine.request import ENGINE_NAMES
 from pylucas.errors import UsageError
 from pylucas.files import values
 from pylucas.files.assignment import check_exponent
-from pylucas.files.settings import DEFAULT_INI, KEY_BY_FIELD
+from pylucas.files.settings import DEFAULT_INI, KEY_BY_FIELD, MAX_ERROR_LIMIT
 
 _USAGE = "pylucas [FLAGS] [EXPONENT | WORKFILE]\n       pylucas COMMAND [--help]"
 _DESCRIPTION = """\
@@ -38,7 +38,6 @@ commands:
   gfn N START END                    sieve Generalized Fermat numbers"""
 _EPILOG = "exit status: 0 done or stopped cleanly, 1 a failure at run time, 2 wrong usage or settings"
 
-_LARGEST_ERROR_LIMIT = 47
 _LOOKS_LIKE_A_NUMBER = re.compile(r"[Mm]?[-+0-9][-+0-9,._'^*e ]*[KkMm]?")
 
 
@@ -83,7 +82,7 @@ def _add_setting_flags(group: Any) -> None:
     add("-f", "fft_length", "such as 4096K or 4M; 0 is automatic", metavar="LENGTH")
     add("-c", "checkpoint_iterations", "iterations between checkpoints")
     add("-x", "report_iterations", "iterations between report lines")
-    add("-e", "error_limit", "round-off limit in hundredths, 1 to 47", type=checked(_error_limit))
+    add("-e", "error_limit", f"round-off limit in hundredths, 1 to {MAX_ERROR_LIMIT}", type=checked(_error_limit))
     add("-s", "save_folder", "keep a copy of every checkpoint there", metavar="FOLDER")
     add("-polite", "polite_value", "pause every N iterations; 0 is off", type=checked(values.integer_in(0)))
     add("-k", "interactive", "act on keys; h lists them", action="store_true")
@@ -106,9 +105,9 @@ def _add_mode_flags(group: Any) -> None:
 
 def _error_limit(text: str) -> int:
     """Old command lines may lean on CUDALucas's clamping."""
-    limit = min(max(values.integer_in(0)(text), 1), _LARGEST_ERROR_LIMIT)
+    limit = min(max(values.integer_in(0)(text), 1), MAX_ERROR_LIMIT)
     if limit != int(text):
-        print(f"Warning: -e must be from 1 to {_LARGEST_ERROR_LIMIT}; using {limit}.", file=sys.stderr)
+        print(f"Warning: -e must be from 1 to {MAX_ERROR_LIMIT}; using {limit}.", file=sys.stderr)
     return limit
 
 

@@ -11,6 +11,7 @@ from pylucas.engine.request import ENGINE_NAMES
 from pylucas.files import values
 
 DEFAULT_INI = Path("CUDALucas.ini")
+MAX_ERROR_LIMIT = 47
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ KEYS = (
     Key("SaveAllCheckpoints", "save_all_checkpoints", values.switch),
     Key("SaveFolder", "save_folder", values.folder, "path"),
     Key("ErrorIterations", "error_iterations", values.integer_in(1)),
-    Key("ErrorLimit", "error_limit", values.integer_in(1, 47)),
+    Key("ErrorLimit", "error_limit", values.integer_in(1, MAX_ERROR_LIMIT)),
     Key("ErrorReset", "error_reset", values.integer_in(0, 100)),
     Key("RoundoffTest", "roundoff_test", values.switch),
     Key("JacobiMinutes", "jacobi_minutes", values.minutes),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pylucas.files.settings import KEYS, Settings
+from pylucas.files.settings import KEYS, MAX_ERROR_LIMIT, Settings
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ _DIALS: dict[str, tuple[str, str, Sequence[int]]] = {
     "y": ("report_iterations", "report_iter", _LADDER),
     "u": ("error_iterations", "error_iter", _LADDER),
     "q": ("sleep_value", "sleep value", _LADDER),
-    "i": ("error_limit", "error_limit", range(20, 48)),
+    "i": ("error_limit", "error_limit", range(20, MAX_ERROR_LIMIT + 1)),
     "o": ("polite_value", "polite interval", _POLITE_LADDER),
 }
 """For each letter: the field, its name in the reply, and the values that it steps through."""
