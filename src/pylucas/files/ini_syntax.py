@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from configobj import ConfigObj, ConfigObjError
 
 from pylucas.files.settings import KEYS, Key
-from pylucas.files.text import BLANKS, is_too_long, lines
+from pylucas.files.text import BLANKS, COMMENT, is_too_long, lines
 
 KEY_BY_NAME = {key.name.lower(): key for key in KEYS}
-_NOT_A_SETTING = re.compile(r"#|;|//|\\\\|\[[^\]=]*\]$")
-_WORD_COMMENT = re.compile(r"#|;|//|\\\\")
-_PATH_COMMENT = re.compile(r"\s(?:#|;|//|\\\\)")
+_NOT_A_SETTING = re.compile(rf"{COMMENT.pattern}|\[[^\]=]*\]$")
+_PATH_COMMENT = re.compile(rf"\s(?:{COMMENT.pattern})")
 _QUOTED = re.compile("""(?:"([^"]*)"|'([^']*)'|\u201c([^\u201d]*)\u201d|\u2018([^\u2019]*)\u2019)""")
 _LONGEST_WORD_LINE = 200
 
@@ -41,7 +40,7 @@ def entries(text: str) -> Iterator[Entry]:
             continue
         value = words.get(number, line.partition("=")[2])
         if key.syntax != "verbatim":
-            value = _bare(value, _PATH_COMMENT if key.syntax == "path" else _WORD_COMMENT)
+            value = _bare(value, _PATH_COMMENT if key.syntax == "path" else COMMENT)
         yield Entry(number, line, key, value)
 
 
@@ -70,6 +69,6 @@ def _bare(value: str, comment: re.Pattern[str]) -> str:
     """Drop the comment, and the blanks and quotes round the value."""
     unpadded = value.strip(BLANKS)
     quoted = _QUOTED.match(unpadded)
-    if quoted and not _WORD_COMMENT.split(unpadded[quoted.end() :], maxsplit=1)[0].strip(BLANKS):
+    if quoted and not COMMENT.split(unpadded[quoted.end() :], maxsplit=1)[0].strip(BLANKS):
         return quoted[quoted.lastindex or 0]
     return comment.split(value, maxsplit=1)[0].strip(BLANKS)

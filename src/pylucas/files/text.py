@@ -16,6 +16,8 @@ BLANKS = " \t\f\v\0\x1a\x85\xa0\xad\u205f\u2060\u3000\ufeff" + "".join(
     map(chr, [*range(0x2000, 0x2010), *range(0x2028, 0x2030), *range(0x2066, 0x206A)])  # spaces and direction marks
 )
 """With what pastes, joined files and power cuts leave at the ends of lines."""
+COMMENT = re.compile(r"#|;|//|\\\\")
+"""What starts a comment, in the ini and in the work file."""
 
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n|\n|\r|\Z)")
 _QUOTED_CHARACTERS = 120

@@ -6,9 +6,8 @@ import gmpy2
 
 from pylucas.files import values
 from pylucas.files.assignment import Assignment, Kind, check_exponent
-from pylucas.files.text import BLANKS, MAX_LINE, is_too_long, quote
+from pylucas.files.text import BLANKS, COMMENT, MAX_LINE, is_too_long, quote
 
-COMMENT = re.compile(r"#|//|\\\\|;")
 _BOUNDS_PREFIX = re.compile(r"(B[12]=[0-9]+,?){1,2};", re.IGNORECASE)
 _KINDS: dict[str, Kind] = {"test": "LL", "doublecheck": "LL", "prp": "PRP", "prpdc": "PRP", "cert": "Cert"}
 _FOREIGN_KINDS = {"advancedtest", "ecm", "ecm2", "ecm2n", "factor", "pfactor", "pminus1", "pminus1n", "pplus1"}
