@@ -1,4 +1,3 @@
-import os
 from types import SimpleNamespace
 
 import pynvml
@@ -119,12 +118,6 @@ def test_mean_power_comes_from_the_energy_counter_or_else_from_the_present_draw(
     assert cards.PowerMeter(card).watts() == 300
 
 
-def test_a_process_is_told_its_own_memory(three_cards, monkeypatch):
-    processes = [SimpleNamespace(pid=7, usedGpuMemory=100), SimpleNamespace(pid=8, usedGpuMemory=200)]
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeRunningProcesses", lambda handle: processes)
-    assert [cards.process_memory(cards.find_card("0"), pid) for pid in (8, 9)] == [200, None]
-
-
 @pytest.mark.gpu
 def test_nvml_and_cuda_agree_on_the_real_card(card):
     found = cards.find_card("0")
@@ -132,4 +125,3 @@ def test_nvml_and_cuda_agree_on_the_real_card(card):
     assert (found.name, 10 * major + minor) == (card.hardware.name, card.hardware.architecture)
     assert cards.find_card(found.uuid) == found
     assert f"Device Name               {found.name}" in cards.describe(found)
-    assert cards.process_memory(found, os.getpid()) != 0

@@ -121,6 +121,14 @@ def test_the_card_is_chosen_by_d(monkeypatch, capsys):
     assert "too little free memory" in capsys.readouterr().err
 
 
+def test_without_a_usable_card_the_way_to_the_cpu_is_the_sieves_own(monkeypatch, capsys):
+    install_cards(monkeypatch)
+    monkeypatch.setattr("pylucas.device.cards.has_card", lambda: True)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert main(["gfn", "15", "1", "2"]) == 2
+    assert "hides every card: unset it, or add `--method cpu` to run" in capsys.readouterr().err
+
+
 def test_the_benchmark_reports_each_core(monkeypatch, capsys):
     monkeypatch.setattr(runs, "BENCH_SECONDS", 0.05)
     assert main(["gfn", "20", "--bench", "B5"]) == 0

@@ -2,6 +2,7 @@
 
 import re
 
+import pynvml
 import pytest
 
 from pylucas.device import cards
@@ -9,6 +10,14 @@ from tests.service.process import append, lucas_res64, primes_from, results, wai
 from tests.support import soak_count
 
 pytestmark = pytest.mark.gpu
+
+
+def process_memory(card, pid):
+    """The bytes of the card's memory that a process holds."""
+    processes = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByIndex(card.number))
+    used = next((process.usedGpuMemory for process in processes if process.pid == pid), None)
+    assert used, "NVML tells no memory for the process; a container may hide its id"
+    return used
 
 
 @pytest.mark.soak
@@ -22,7 +31,7 @@ def test_gpu_memory_stays_flat_over_tests_of_mixed_lengths(folder, start):
         lines = (f"Test={exponent},{length}K\n" for exponent, length in zip(exponents[done:], lengths, strict=False))
         append(folder / "worktodo.txt", "".join(lines))
         wait_until(lambda done=done: len(results(folder)) == done + len(lengths))
-        used.append(cards.process_memory(card, service.pid))
+        used.append(process_memory(card, service.pid))
     service.stop()
     print(f"{len(exponents)} tests: {used[0] >> 20} MB in use after the first round, {used[-1] >> 20} after the last")
     assert used[-1] - used[0] <= 2**21

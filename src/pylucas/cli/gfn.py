@@ -93,10 +93,7 @@ def _choose_processor(options: argparse.Namespace, screen: Screen) -> Callable[[
 
 
 def _find_card(device: int) -> cards.Card:
-    try:
-        visible = cards.visible_cards()
-    except (UsageError, RunError) as error:  # the sieve reads no ini
-        raise type(error)(str(error).replace("set Engine=cpu", "add `--method cpu`")) from None
+    visible = cards.visible_cards(way_to_cpu="add `--method cpu`")  # the sieve reads no ini
     if device >= len(visible):
         choices = ", ".join(f'D{number}: "{card.name}"' for number, card in enumerate(visible))
         raise UsageError(f"Bad D value {device}: the cards are {choices}.")

@@ -15,7 +15,6 @@ from pylucas.errors import RunError, UsageError
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA_VENDOR = "0x10de"
 _DISPLAY_CLASS = "0x03"
-_OR_CPU = "or set Engine=cpu to run slowly without it"
 
 
 @dataclass(frozen=True)
@@ -60,9 +59,10 @@ def find_card(device: str) -> Card:
     raise UsageError(f"There is no card {device}{among}: set DeviceNumber or -d to one of {choices}.")
 
 
-def visible_cards() -> list[Card]:
-    """Return the cards that this process may use; there is at least one, or an error says why not."""
-    cards = _all_cards()
+def visible_cards(way_to_cpu: str = "set Engine=cpu") -> list[Card]:
+    """Return the cards that this process may use; there is at least one, or an error says why not, and what to do."""
+    or_cpu = f"or {way_to_cpu} to run slowly without it"
+    cards = _all_cards(or_cpu)
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is None:
         return cards
@@ -74,7 +74,7 @@ def visible_cards() -> list[Card]:
             break  # CUDA too ignores everything after an entry that it cannot use
         chosen.add(card)
     if not chosen:
-        raise UsageError(f'CUDA_VISIBLE_DEVICES="{visible}" hides every card: unset it, {_OR_CPU}.')
+        raise UsageError(f'CUDA_VISIBLE_DEVICES="{visible}" hides every card: unset it, {or_cpu}.')
     return [card for card in cards if card in chosen]
 
 
@@ -132,12 +132,6 @@ class PowerMeter:
         return (joules - self._joules) / seconds
 
 
-def process_memory(card: Card, pid: int) -> int | None:
-    """Return the bytes of the card's memory that a process holds, or None: a container may hide its id."""
-    processes = _ask(lambda: pynvml.nvmlDeviceGetComputeRunningProcesses(_handle(card))) or []
-    return next((process.usedGpuMemory for process in processes if process.pid == pid), None)
-
-
 @cache
 def _start_nvml() -> None:
     pynvml.nvmlInit()
@@ -162,7 +156,7 @@ def _is_nvidia_display(device: Path) -> bool:
     return vendor.startswith(_NVIDIA_VENDOR) and kind.startswith(_DISPLAY_CLASS)
 
 
-def _all_cards() -> list[Card]:
+def _all_cards(or_cpu: str) -> list[Card]:
     """One card that has fallen off the bus does not stop the others."""
     cards = []
     cure = "is not listed by the driver: see what nvidia-smi says"
@@ -179,8 +173,8 @@ def _all_cards() -> list[Card]:
     if cards:
         return cards
     if has_card():
-        raise RunError(f"The NVIDIA card {cure}, {_OR_CPU}.")
-    raise UsageError(f"There is no NVIDIA GPU in this machine: use a machine with a card and its driver, {_OR_CPU}.")
+        raise RunError(f"The NVIDIA card {cure}, {or_cpu}.")
+    raise UsageError(f"There is no NVIDIA GPU in this machine: use a machine with a card and its driver, {or_cpu}.")
 
 
 def _cure(error: Any) -> str:
