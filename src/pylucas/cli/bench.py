@@ -129,11 +129,11 @@ def _advance(test: PrimalityTest, until: int, batch: BatchSize, checks: Checks) 
 
 
 def _exponent(text: str) -> int:
-    if not (text.isdecimal() and len(text) <= 10 and MIN_EXPONENT <= int(text) <= MAX_EXPONENT):
-        raise ValueError(f"an exponent is a whole number from {MIN_EXPONENT} to {MAX_EXPONENT}")
-    if not gmpy2.is_prime(int(text)):
-        raise ValueError(f"it is not prime; the next prime is {gmpy2.next_prime(int(text))}")
-    return int(text)
+    """Unlike in real work, any exponent near the one typed will do, so the message offers one."""
+    exponent = values.integer_in(MIN_EXPONENT, MAX_EXPONENT)(text)
+    if not gmpy2.is_prime(exponent):
+        raise ValueError(f"it is not prime; the next prime is {gmpy2.next_prime(exponent)}")
+    return exponent
 
 
 def _remark(message: str) -> None:
