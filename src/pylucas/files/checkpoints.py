@@ -111,7 +111,7 @@ class Checkpoints(Generic[Saved]):
         link.unlink(missing_ok=True)
         try:
             link.hardlink_to(self._newest)
-        except OSError:  # Google Drive and FAT have no hard links
+        except OSError:  # wider than try_link: whatever a mount's reason to refuse a link, a copy serves
             atomic.write_atomically(self._backup, self._newest.read_bytes())
         else:
             link.replace(self._backup)
