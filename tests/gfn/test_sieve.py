@@ -11,6 +11,7 @@ from pylucas.gfn.candidates import Span
 from pylucas.gfn.cpu import CpuSearcher
 from pylucas.gfn.fastest import CardSearcher
 from pylucas.gfn.gpu import GpuSearch
+from pylucas.gfn.limbs import Moduli
 from pylucas.gfn.search import Findings, find_fault
 from pylucas.gfn.sieve import Listener, sieve
 from tests.emulator import HARDWARE, EmulatedGpu
@@ -65,6 +66,35 @@ def test_the_cpu_notices_a_filter_that_passes_nothing(monkeypatch):
     monkeypatch.setattr(cpu, "_suspects", lambda *_: [])
     with pytest.raises(RunError, match="failed their check"):
         run(CpuSearcher(), SMALL)
+
+
+@pytest.mark.parametrize("length", [2, 8, 64])
+def test_the_cpu_notices_one_wrong_entry_in_its_tables(monkeypatch, length):
+    times = Moduli.times
+
+    def faulty_times(self, x, y):
+        product = times(self, x, y)
+        if product.ndim == 3 and product.shape[2] == length:
+            product[0, -1, length // 2 - 1] += 1
+        return product
+
+    monkeypatch.setattr(Moduli, "times", faulty_times)
+    monkeypatch.setattr(cpu, "_suspects", lambda *_: pytest.fail("the tables were trusted"))
+    with pytest.raises(RunError, match="failed their check"):
+        run(CpuSearcher(), SMALL)
+
+
+@pytest.mark.parametrize("p", [65537**2, 2**33 + 1], ids=["a square", "sieved out"])
+def test_the_cpu_finds_nothing_in_a_batch_without_primes(p):
+    searcher = CpuSearcher()
+    searcher.start(around(15, p))
+    assert searcher.finish() == Findings([], 0)
+
+
+def test_the_cpu_counts_the_primes_up_to_the_last_candidate():
+    searcher, span = CpuSearcher(), Span(15, 2**63 - 3000, 2**63)
+    searcher.start(span)
+    assert searcher.finish() == Findings([], len(primes_of(span)))
 
 
 def test_a_composite_that_passes_for_a_prime_is_not_reported():
