@@ -14,13 +14,13 @@ from pylucas.engine.doubles import butterfly_gain
 from pylucas.engine.fields import root_of_unity
 from pylucas.engine.gpu_engine import KERNELS
 from pylucas.engine.planner import DOUBLE_LAYERS, FIELD_LAYERS
-from pylucas.engine.shapes import FIELD_RADICES
+from pylucas.engine.shapes import FIELD_RADICES, ODD_FIELD_STAGES
 
 Q61, Q31 = 2**61 - 1, 2**31 - 1
 REDUCED_TOP = 2**61 + 2**45
 WIDE_EDGES = [0, 1, 2**30 - 1, 2**30, 2**31 - 1, 2**31, 2**60, Q61 - 1, Q61, Q61 + 1, REDUCED_TOP]
-NARROW_EDGES = [0, 1, 2**15, 2**30, Q31 - 1, Q31]
-ALL_FIELD_RADICES = sorted({*FIELD_RADICES, *FIELD_LAYERS})
+NARROW_EDGES = [-Q31, 1 - Q31, -(2**30), -1, 0, 1, 2**15, 2**30 - 1, 2**30, Q31 - 1, Q31]
+ALL_FIELD_RADICES = sorted({*FIELD_RADICES, *FIELD_LAYERS, *itertools.chain(*ODD_FIELD_STAGES)})
 
 
 @pytest.fixture(scope="module")
@@ -51,18 +51,22 @@ def test_double_butterflies_are_accurate_and_have_the_gain_that_the_weights_canc
 
 def run_on_points(gpu, kernel, points, *arguments):
     """A point is ((re, im) modulo Q61, (re, im) modulo Q31). Results must be within the bounds of a reduced one."""
-    wide, narrow = (np.array([point[field] for point in points], kind) for field, kind in enumerate(("u8", "u4")))
+    wide, narrow = (np.array([point[field] for point in points], kind) for field, kind in enumerate(("u8", "i4")))
     buffer = upload(gpu, np.frombuffer(wide.tobytes() + narrow.tobytes(), np.uint8))
     gpu.launch(kernel, 1, 32, *arguments, buffer)
     data = download(gpu, buffer, np.uint8)
-    wide, narrow = data[: wide.nbytes].view("u8").reshape(-1, 2), data[wide.nbytes :].view("u4").reshape(-1, 2)
+    wide, narrow = data[: wide.nbytes].view("u8").reshape(-1, 2), data[wide.nbytes :].view("i4").reshape(-1, 2)
     assert wide.max() <= REDUCED_TOP
-    assert narrow.max() <= Q31
+    assert narrow.min() >= -Q31
     return list(zip(map(tuple, (wide % Q61).tolist()), map(tuple, (narrow % Q31).tolist()), strict=True))
 
 
 def times(a, b, q):
     return (a[0] * b[0] - a[1] * b[1]) % q, (a[0] * b[1] + a[1] * b[0]) % q
+
+
+def minus(a, b, q):
+    return (a[0] - b[0]) % q, (a[1] - b[1]) % q
 
 
 def test_field_operations_are_right_at_the_edges_of_their_ranges(gpu, source):
@@ -72,13 +76,21 @@ def test_field_operations_are_right_at_the_edges_of_their_ranges(gpu, source):
         ((wide[:2], small[:2]), (wide[2:], small[2:]))
         for wide, small in zip(itertools.product(unreduced, unreduced, WIDE_EDGES, WIDE_EDGES), narrow, strict=False)
     ]
-    points = [point for a, b in cases for point in (a, b, b, b)]
+    points = [point for a, b in cases for point in (a, *[b] * 7)]
     results = run_on_points(gpu, probes(gpu, source, True)["operations"], points, np.uint32(len(cases)))
     for field, q in enumerate((Q61, Q31)):
         for n, (a, b) in enumerate((a[field], b[field]) for a, b in cases):
-            quarter = times((b[0] + 1, b[1]), (pow(4, -1, q), 0), q)
-            expected = [times(a, b, q), times(a, a, q), quarter, (b[0] % q, -b[1] % q)]
-            assert [result[field] for result in results[4 * n : 4 * n + 4]] == expected
+            expected = [
+                times(a, b, q),
+                times(b, (b[0], -b[1]), q),
+                times(a, (b[0], 0), q),
+                times(a, a, q),
+                minus(times(a, a, q), b, q),
+                minus(times(b, b, q), a, q),
+                times((b[0] + 1, b[1]), (pow(4, -1, q), 0), q),
+                (a[0] % q, -a[1] % q),
+            ]
+            assert [result[field] for result in results[8 * n : 8 * n + 8]] == expected
 
 
 @pytest.mark.parametrize("radix", ALL_FIELD_RADICES)

@@ -1,18 +1,25 @@
 """NVRTC takes every kernel, for the oldest and the newest cards, with no card present."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
 from pylucas.device.compiler import compile_program
 from pylucas.engine import cufft
+from pylucas.engine.fields import Fields
 from pylucas.engine.plan import Pass, Plan
+from pylucas.engine.planner import FIELD_LAYERS
 from pylucas.engine.recipe import Recipe, automatic_recipes
+from pylucas.engine.two_pass import programs
 from tests.engine.variants import CARDS
 
 pytest.importorskip("cupy")
 
-THREE_PASSES = Plan(Pass((2, 4, 2), 32, 2), Pass((3, 4, 2), 32, 2), 2)
+THREE_PASSES = {
+    "fused": Plan(Pass((2, 4, 2), 32, 2), Pass((3, 4, 2), 32, 2), 2),
+    "ntt": Plan(Pass((3, 2, 4, 2), 32, 2, odd_stages=1), Pass((2, 4, 2), 32, 2), 2),
+}
 
 
 def oldest():
@@ -24,7 +31,8 @@ def oldest():
 @pytest.mark.parametrize("engine", ["fused", "ntt", "cufft"])
 @pytest.mark.parametrize("newest", [False, True])
 def test_every_kernel_compiles(engine, newest):
-    recipe = Recipe(engine, THREE_PASSES.length, None if engine == "cufft" else THREE_PASSES, 0)
+    plan = THREE_PASSES.get(engine)
+    recipe = Recipe(engine, plan.length if plan else 1024, plan, 0)
     for program in recipe.programs(17 * recipe.length + 1):
         compiled = compile_program(program, 120 if newest else oldest())
         assert compiled.image.startswith(b"\x7fELF")
@@ -44,6 +52,13 @@ def loop_programs(card, engine):
 def test_the_integer_engine_has_no_double_precision_in_its_loop(card):
     for program in loop_programs(card, "ntt"):
         assert ".f64" not in compile_program(program, CARDS[card].architecture).ptx
+
+
+def test_the_largest_exact_butterfly_stays_in_registers():
+    """Were it not all inlined, its points would take 3 KB of stack and its pass ten times as long."""
+    plan = replace(THREE_PASSES["ntt"], layers=max(FIELD_LAYERS))
+    [program] = [each for each in programs(Fields(), plan, 37 * plan.length) if "split_layers" in each.kernels]
+    assert max(map(int, re.findall(r"(\d+) bytes stack frame", compile_program(program, 75).log))) < 500
 
 
 def test_the_record_size_plan_for_an_h100_hardly_spills():

@@ -79,6 +79,15 @@ def test_the_fewest_bits_a_word_stay_right(card, engine):
         assert_arithmetic_is_right(tested, 12)
 
 
+def test_the_integer_engine_runs_a_named_length_with_63_sheets(card):
+    exponent = 160000003
+    with closing(open_on(card, EngineRequest(exponent, "ntt", length=4032 << 10), Listener())) as tested:
+        assert tested.length == 4032 << 10
+        found = fingerprint(tested)
+    with judging(card, exponent, "fused") as judge:
+        assert found == fingerprint(judge)
+
+
 def lucas_res64(engine, iterations):
     p, shift = engine.exponent, engine.exponent // 3
     engine.load(0, residue(4 << shift, p))

@@ -42,6 +42,13 @@ def test_every_length_to_a_billion_bits_has_plans_that_fit_the_card(card, engine
                 assert shape.threads % 32 == 0 < shape.threads * shape.blocks <= 1024
 
 
+@pytest.mark.parametrize("card", CARDS)
+@pytest.mark.parametrize("odd", [1, 3, 5, 7, 9, 21, 27, 49, 63])
+def test_the_integer_engine_takes_just_the_odd_factors_that_its_fields_have_roots_for(card, odd):
+    plans = ranked_plans(CARDS[card], ARITHMETICS["ntt"], odd * 64 * K)
+    assert {plan.sheets for _, plan in plans} == ({odd} if 63 % odd == 0 else set())
+
+
 @pytest.mark.parametrize("engine", ARITHMETICS)
 def test_a_plan_can_be_told_from_the_others_by_its_description(engine):
     """The tuner's files name their winner by it."""

@@ -17,8 +17,14 @@ from tests.engine.variants import WithMacros
 SHAPES = {
     "warp barrier, several rounds": ("fused", 19.1, Plan(Pass((3, 16, 8), 32, 1), Pass((5, 4, 2), 64, 2))),
     "four lanes, three passes, short words": ("fused", 7.1, Plan(Pass((7, 4), 32, 1, 4), Pass((6, 4), 32, 1), 3)),
-    "exact, odd radices": ("ntt", 40.1, Plan(Pass((2, 8, 4), 32, 1), Pass((9, 7, 2), 32, 1))),
-    "exact, four lanes, three passes": ("ntt", 10.1, Plan(Pass((8, 2), 32, 1, 4), Pass((4, 4, 2), 32, 1), 4)),
+    "exact, drawn tiles": ("ntt", 40.1, Plan(Pass((2, 8, 4), 32, 1), Pass((4, 4, 2), 64, 2))),
+    "exact, nine sheets": ("ntt", 33.1, Plan(Pass((9, 2, 4, 4), 64, 1, odd_stages=1), Pass((2, 4), 32, 2))),
+    "exact, two odd stages, four lanes, three passes, short words": (
+        "ntt",
+        10.1,
+        Plan(Pass((7, 3, 2, 2), 32, 1, 4, odd_stages=2), Pass((4, 4), 32, 1), 4),
+    ),
+    "exact, seven sheets": ("ntt", 32.9, Plan(Pass((7, 4, 4), 32, 1, odd_stages=1), Pass((8, 4), 32, 1))),
 }
 
 
@@ -35,6 +41,15 @@ def test_carries_cross_whatever_the_number_and_order_of_resident_blocks(resident
     gpu.hardware = replace(gpu.hardware, multiprocessors=100)
     gpu.resident_blocks = lambda *_: 100  # more are launched than run at once
     assert_arithmetic_is_right(TwoPassEngine(gpu, ARITHMETICS["fused"], SMALL, 2203), 25)
+
+
+@pytest.mark.parametrize(("launched", "resident"), [(2, 1), (5, 3), (100, 9)])
+def test_drawn_rows_are_each_squared_once_whatever_the_number_of_blocks(launched, resident):
+    name, bits, plan = SHAPES["exact, drawn tiles"]
+    gpu = EmulatedGpu(resident=resident)
+    gpu.hardware = replace(gpu.hardware, multiprocessors=100)
+    gpu.resident_blocks = lambda *_: launched
+    assert_arithmetic_is_right(TwoPassEngine(gpu, ARITHMETICS[name], plan, int(bits * plan.length) | 1))
 
 
 def test_a_wait_for_carries_that_never_come_ends_in_an_error(gpu):

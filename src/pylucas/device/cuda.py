@@ -133,7 +133,7 @@ class CudaGpu:
     def launch(
         self, kernel: Kernel, blocks: int, threads: int, *arguments: Argument, shared: int = 0, overlap: bool = False
     ) -> None:
-        overlap = overlap and self.hardware.architecture >= 90
+        overlap = overlap and self.hardware.overlaps_kernels
         with self.calling():
             status = launch_kernel(kernel.handle, self.stream, blocks, threads, shared, overlap, arguments)
             self._driver.check_status(status)

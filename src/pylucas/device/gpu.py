@@ -27,6 +27,11 @@ class Hardware:
     fp64_slowdown: int
     """How many times slower FP64 is than FP32."""
 
+    @property
+    def overlaps_kernels(self) -> bool:
+        """Whether a kernel can start while the previous one drains."""
+        return self.architecture >= 90
+
 
 @dataclass(frozen=True, eq=False)
 class Buffer:

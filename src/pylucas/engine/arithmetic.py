@@ -21,17 +21,11 @@ class Arithmetic(Protocol):
     def has_roots(self, order: int) -> bool:
         """Whether there are roots of unity of this order."""
 
-    def is_unitary(self, order: int) -> bool:
-        """Whether the conjugate of a root of unity of this order is its inverse."""
-
-    def factors(self, powers: Integers, order: int, divided: NDArray[np.bool_] | None = None) -> NDArray[Any]:
-        """Return w^power, for w of this order, as an `Array` of `Factor`s.
-
-        Those marked `divided` are also divided by whatever part of the order `weights` cannot divide by.
-        """
+    def factors(self, powers: Integers, order: int, divisors: Integers | int = 1) -> NDArray[Any]:
+        """Return w^power / divisor, for w of this order, as an `Array` of `Factor`s."""
 
     def weights(self, exponent: int, length: int, words: Integers, radices: tuple[int, ...] = ()) -> NDArray[Any]:
-        """Return a `Weight` for each word number, whose inverse also undoes the scale of these radices."""
+        """Return a `Weight` for each word number, which also undoes the scale of these radices."""
 
     def word_weights(self, exponent: int, length: int, chunks: Integers, count: int) -> NDArray[Any]:
         """Return `WordWeights` for chunks of `count` words that start at these word numbers."""

@@ -38,12 +38,9 @@ class Doubles:
     def has_roots(self, order: int) -> bool:
         return True
 
-    def is_unitary(self, order: int) -> bool:
-        return True
-
-    def factors(self, powers: Integers, order: int, divided: NDArray[np.bool_] | None = None) -> NDArray[Any]:
+    def factors(self, powers: Integers, order: int, divisors: Integers | int = 1) -> NDArray[Any]:
         angles = -_TURN * (powers % order) / order
-        return np.stack([np.cos(angles), np.sin(angles)], axis=-1).astype(np.float64)
+        return np.stack([np.cos(angles) / divisors, np.sin(angles) / divisors], axis=-1).astype(np.float64)
 
     def weights(self, exponent: int, length: int, words: Integers, radices: tuple[int, ...] = ()) -> NDArray[Any]:
         numerators = weight_numerators(exponent, length, words)

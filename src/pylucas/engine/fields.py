@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pylucas.engine.lengths import prime_powers
+from pylucas.engine.lengths import odd_part, prime_powers
 from pylucas.engine.words import Integers, weight_numerators, word_bits
 
 FIELD_BITS = (61, 31)
@@ -67,10 +67,6 @@ def _powers(bits: int, powers: Integers, order: int) -> Gaussian:
     return _times((small[0][low], small[1][low]), (large[0][high], large[1][high]), q)
 
 
-def _odd_part(number: int) -> int:
-    return number // (number & -number)
-
-
 class Fields:
     name = "ntt"
     exact = True
@@ -78,39 +74,32 @@ class Fields:
     digit_type: type[np.signedinteger[Any]] = np.int64
 
     def has_roots(self, order: int) -> bool:
-        return all((2**bits - 2) % _odd_part(order) == 0 for bits in FIELD_BITS)
+        return all((2**bits - 2) % odd_part(order) == 0 for bits in FIELD_BITS)
 
-    def is_unitary(self, order: int) -> bool:
-        return _odd_part(order) == 1
-
-    def factors(self, powers: Integers, order: int, divided: NDArray[np.bool_] | None = None) -> NDArray[Any]:
+    def factors(self, powers: Integers, order: int, divisors: Integers | int = 1) -> NDArray[Any]:
+        distinct, which = np.unique(np.broadcast_to(divisors, powers.shape).ravel(), return_inverse=True)
         planes = []
         for bits in FIELD_BITS:
             q = 2**bits - 1
+            reciprocals = np.array([pow(int(divisor), -1, q) for divisor in distinct], object)[which, None]
             values = np.stack(_powers(bits, powers.ravel(), order), axis=-1)
-            if divided is not None:
-                values[divided.ravel()] = values[divided.ravel()] * pow(_odd_part(order), -1, q) % q
-            planes.append(values.astype(np.uint64))
-        limbs = np.stack([planes[0] & (2**31 - 1), planes[0] >> 31], axis=-1)
-        return np.concatenate([limbs.ravel(), 2 * planes[1].ravel()]).astype(np.uint32)
+            planes.append((values * reciprocals % q).astype(np.uint64))
+        wide, narrow = planes
+        limbs = np.stack([wide & (2**31 - 1), wide >> 31], axis=-1)
+        return np.concatenate([limbs.ravel(), 2 * (narrow + (narrow >> 30)).ravel()]).astype(np.uint32)
 
     def weights(self, exponent: int, length: int, words: Integers, radices: tuple[int, ...] = ()) -> NDArray[Any]:
+        """A rotation divides only by the scale's power of two; the rows divide by the rest."""
         numerators = weight_numerators(exponent, length, words)
         scale = math.prod(radices)
-        halvings = (scale // _odd_part(scale)).bit_length() - 1
-        table = np.zeros((len(words), 8), np.uint32)
-        table[:, 0] = numerators
-        for field, bits in enumerate(FIELD_BITS):
-            table[:, 1 + field] = _rotations(numerators, length, bits)
-            table[:, 3 + field] = (_rotations(numerators, length, bits) + halvings) % bits
-        return table
+        rotations = _rotations(numerators, length, halvings=(scale // odd_part(scale)).bit_length() - 1)
+        return np.stack([numerators, *rotations, np.zeros_like(numerators)], axis=-1).astype(np.uint32)
 
     def word_weights(self, exponent: int, length: int, chunks: Integers, count: int) -> NDArray[Any]:
         first_bits, numerators = word_bits(exponent, length, chunks, count)
-        rotations = ((_rotations(numerators, length, bits) - 1) % bits + 1 for bits in FIELD_BITS)
-        return np.stack([length - numerators, first_bits, *rotations], axis=-1).astype(np.uint32)
+        return np.stack([length - numerators, first_bits, *_rotations(numerators, length)], axis=-1).astype(np.uint32)
 
 
-def _rotations(numerators: Integers, length: int, bits: int) -> Integers:
-    """2 has the order `bits` modulo 2^bits - 1, so 2^(e / N) is 2 to the power e / N modulo `bits`."""
-    return numerators * pow(length, -1, bits) % bits
+def _rotations(numerators: Integers, length: int, halvings: int = 0) -> list[Integers]:
+    """2 has the order `bits` modulo 2^bits - 1, so 2^(e / N) is 2 to the power e / N modulo `bits`: 1 to `bits`."""
+    return [(numerators * pow(length, -1, bits) - halvings - 1) % bits + 1 for bits in FIELD_BITS]

@@ -44,6 +44,10 @@ def is_whole(length: int) -> bool:
     return length % (K if length >= K else 16) == 0
 
 
+def odd_part(number: int) -> int:
+    return number // (number & -number)
+
+
 def prime_powers(number: int) -> list[int]:
     """Return the coprime parts of a number with no prime above 13, such as [8, 3] for 24."""
     parts = (math.gcd(number, prime**32) for prime in (2, 3, 5, 7, 11, 13))

@@ -1,9 +1,9 @@
 """The ways to lay one pass on a card: radices, threads and blocks that fit its shared memory and registers."""
 
 import itertools
-import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cache
 
 from pylucas.device.gpu import Hardware
@@ -11,47 +11,64 @@ from pylucas.engine.plan import Pass
 
 WARP = 32
 DOUBLE_RADICES = (*range(2, 17), 18, 20, 21, 22, 24, 26, 28, 30, 32)
-FIELD_RADICES = (2, 3, 4, 6, 7, 8, 9)
+FIELD_RADICES = (2, 4, 8)
+ODD_FIELD_STAGES = ((), (3,), (7,), (9,), (7, 3), (9, 7))
 _STATIC_SHARED_BYTES = 64
-_MOST_THREADS = 512
 
 
 @cache
-def pass_shapes(hardware: Hardware, exact: bool, point_bytes: int, lanes: int) -> dict[int, list[Pass]]:
+def column_shapes(hardware: Hardware, exact: bool, point_bytes: int, lanes: int) -> dict[int, list[Pass]]:
     """Return the shapes that fit, by their length."""
-    shapes: dict[int, list[Pass]] = defaultdict(list)
-    for radices in _radix_choices(exact, lanes):
-        shared = Pass(radices, WARP, 1, lanes).shared_bytes(point_bytes) + _STATIC_SHARED_BYTES
-        if shared <= hardware.shared_per_block and _is_sensible(radices, lanes, exact):
-            reserved = 1024 if hardware.architecture >= 80 else 0
-            room = max(1, hardware.shared_per_multiprocessor // (shared + reserved))
-            shapes[math.prod(radices)] += _layouts(radices, lanes, _most_warps(radices, lanes, point_bytes), room)
-    return dict(shapes)
-
-
-def _radix_choices(exact: bool, lanes: int) -> Iterator[tuple[int, ...]]:
-    """A cell holds 4, 8 or 16 points. Small cells go with small radices, for short transforms and wide points."""
-    radices = FIELD_RADICES if exact else DOUBLE_RADICES
-    for cell in (4, 8) if exact else (4, 8, 16):
-        if cell >= 2 * lanes:
-            last = cell // lanes
-            early = [radix for radix in radices if exact or radix <= 2 * cell]
-            late = [radix for radix in early if radix >= cell // 2]
-            yield from ((first, last) for first in early)
-            yield from ((first, second, last) for first, second in itertools.product(early, late))
-            yield from (
-                (first, second, third, last)
-                for first, second in itertools.product(early, late)
-                for third in (4, 8)
-                if max(first, second) <= 16 and third in late
-            )
-
-
-def _is_sensible(radices: tuple[int, ...], lanes: int, exact: bool) -> bool:
-    """Small cells pay only in small tiles, and a stage more than needed only where points are wide."""
-    cell, points = lanes * radices[-1], lanes * math.prod(radices)
     if exact:
-        return cell > 4 or points <= 1024
+        return _fitting(hardware, point_bytes, _field_shapes(lanes, ODD_FIELD_STAGES, (4, 8)), _field_column_layouts)
+    return _fitting(hardware, point_bytes, _double_shapes(lanes), _double_layouts)
+
+
+@cache
+def row_shapes(hardware: Hardware, exact: bool, point_bytes: int) -> dict[int, list[Pass]]:
+    if exact:
+        return _fitting(hardware, point_bytes, _field_shapes(2, [()], (4, 8, 16)), _field_row_layouts)
+    return column_shapes(hardware, exact, point_bytes, 2)
+
+
+def _fitting(
+    hardware: Hardware, point_bytes: int, shapes: Iterable[Pass], layouts: Callable[[Pass, int], list[Pass]]
+) -> dict[int, list[Pass]]:
+    fitting: dict[int, list[Pass]] = defaultdict(list)
+    for shape in shapes:
+        shared = shape.shared_bytes(point_bytes) + _STATIC_SHARED_BYTES
+        if shared <= hardware.shared_per_block:
+            reserved = 1024 if hardware.architecture >= 80 else 0
+            fitting[shape.length] += layouts(shape, max(1, hardware.shared_per_multiprocessor // (shared + reserved)))
+    return dict(fitting)
+
+
+def _field_shapes(lanes: int, odd_choices: Iterable[tuple[int, ...]], cells: tuple[int, ...]) -> Iterator[Pass]:
+    """Cells of 4 points pay only in small tiles, and of 16 in large ones. A radix of 2 comes only first or last."""
+    for odd, first, stages in itertools.product(odd_choices, FIELD_RADICES, range(3)):
+        for inner, cell in itertools.product(itertools.product((4, 8), repeat=stages), cells):
+            shape = Pass((*odd, first, *inner, cell // lanes), WARP, 1, lanes, len(odd))
+            points = lanes * shape.length
+            if cell == 8 or (points >= 4096 if cell == 16 else points <= 2048 and lanes == 2):
+                yield shape
+
+
+def _double_shapes(lanes: int) -> Iterator[Pass]:
+    """A cell holds 4, 8 or 16 points. Small cells go with small radices, for short transforms."""
+    for cell in (4, 8, 16):
+        if cell >= 2 * lanes:
+            early = [radix for radix in DOUBLE_RADICES if radix <= 2 * cell]
+            late = [radix for radix in early if radix >= cell // 2]
+            pairs = list(itertools.product(early, late))
+            triples = [(*pair, third) for pair in pairs for third in (4, 8) if max(pair) <= 16 and third in late]
+            shapes = (Pass((*stages, cell // lanes), WARP, 1, lanes) for stages in (*zip(early), *pairs, *triples))
+            yield from filter(_is_sensible, shapes)
+
+
+def _is_sensible(shape: Pass) -> bool:
+    """Small cells pay only in small tiles, and a stage more than needed only in large ones."""
+    radices = shape.radices
+    cell, points = shape.lanes * radices[-1], shape.lanes * shape.length
     if cell < 16:
         return points <= 256 * cell
     if len(radices) == 3:  # a 16 in the middle saves two barriers; otherwise the larger radix goes first
@@ -59,20 +76,39 @@ def _is_sensible(radices: tuple[int, ...], lanes: int, exact: bool) -> bool:
     return len(radices) == 2 or (points > 6144 and radices[0] <= radices[1])
 
 
-def _most_warps(radices: tuple[int, ...], lanes: int, point_bytes: int) -> int:
-    """Return how many warps a multiprocessor holds without spills, which cost more than the warps would gain.
-
-    Each of its four schedulers has 512 registers for a lane: 20 warps get 96 each, 16 get 128, 12 get 168, 8 get 255.
-    """
-    data_registers = max(*radices, lanes * radices[-1]) * point_bytes // 4
-    return 20 if data_registers <= 32 else 16 if data_registers <= 64 else 12 if data_registers <= 112 else 8
-
-
-def _layouts(radices: tuple[int, ...], lanes: int, most_warps: int, room: int) -> list[Pass]:
+def _double_layouts(shape: Pass, room: int) -> list[Pass]:
     """Give a block a thread for each butterfly of its widest stage, or for each cell, or all that fit."""
-    shape = Pass(radices, WARP, 1, lanes)
+    points = max(*shape.radices, shape.lanes * shape.radices[-1])
+    most_warps = 20 if points <= 8 else 16 if points <= 16 else 12 if points <= 28 else 8
     wanted = {-(-items // WARP) for items in (max(shape.stage_items), shape.cells)}
     if room >= 2 and max(wanted) > most_warps // 2 >= 0.85 * min(wanted):
         wanted.add(most_warps // 2)  # a few cells more than threads cost less than the second block gains
-    choices = {min(warps, most_warps, _MOST_THREADS // WARP) for warps in wanted}
-    return [Pass(radices, warps * WARP, min(room, most_warps // warps), lanes) for warps in sorted(choices)]
+    return _layouts(shape, {min(warps, 16) for warps in wanted}, most_warps, room)
+
+
+def _field_column_layouts(shape: Pass, room: int) -> list[Pass]:
+    """Give a block a thread for each cell, or for each butterfly that meets memory, or for each two of those."""
+    if shape.lanes == 2:
+        most_warps = 20 if 8 in shape.radices[shape.odd_stages + 1 :] else 24  # that radix holds seven twiddles
+    else:
+        most_warps = 20 if shape.cells > 16 * WARP else 16
+    wanted = {-(-items // WARP) for items in (shape.cells, shape.stage_items[0], shape.stage_items[0] // 2)}
+    if shape.cells > most_warps * WARP:
+        wanted = {16, 20}
+    return _layouts(shape, {warps for warps in wanted if 0 < warps <= most_warps}, most_warps, room)
+
+
+def _field_row_layouts(shape: Pass, room: int) -> list[Pass]:
+    """Give a block a thread for each cell, or twice that where shared memory leaves room for few blocks."""
+    warps = -(-shape.cells // WARP)
+    return _layouts(shape, {warps, 2 * warps} if warps * room <= 8 else {warps}, 16, room)
+
+
+def _layouts(shape: Pass, choices: set[int], most_warps: int, room: int) -> list[Pass]:
+    """`most_warps` is how many a multiprocessor holds without spills, which cost more than the warps would gain.
+
+    Each of its four schedulers has 512 registers for a lane: 24 warps get 80 each, 20 get 96, 16 get 128, 12 get 168
+    and 8 get 255.
+    """
+    sizes = sorted({min(warps, most_warps) for warps in choices})
+    return [replace(shape, threads=warps * WARP, blocks=min(room, most_warps // warps)) for warps in sizes]

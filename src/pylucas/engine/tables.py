@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pylucas.engine.arithmetic import Arithmetic
-from pylucas.engine.plan import Plan
+from pylucas.engine.plan import Pass, Plan
 from pylucas.engine.words import Integers
 
 
@@ -25,28 +25,35 @@ class Tables:
 
 def make_tables(arithmetic: Arithmetic, plan: Plan, exponent: int) -> Tables:
     length, columns, rows = plan.length, plan.columns, plan.rows
-    points = length // 2
-    directions = np.array([1] if arithmetic.is_unitary(points) else [1, -1])
     row_words = length // columns.length
     chunk_words = 2 * columns.lanes
-
-    # Indexed by row, direction and input. The way up divides in its final stage, which is stage 0.
-    inputs = np.concatenate([np.arange(radix) * _span(rows.radices, stage) for stage, radix in enumerate(rows.radices)])
-    row_powers = np.arange(plan.row_tiles)[:, None, None] * directions[:, None] * inputs
-    divided = (directions[:, None] < 0) & (np.arange(len(inputs)) < rows.radices[0])
-
     chunks = np.arange(columns.radices[-1]) * columns.cells * row_words
     return Tables(
-        column_twiddles=arithmetic.factors(-_twiddle_powers(columns.radices), columns.length),
+        column_twiddles=arithmetic.factors(-_twiddle_powers(columns), plan.sheet_rows),
         layer_twiddles=arithmetic.factors(
-            np.outer(np.arange(columns.length), np.arange(plan.layers)), columns.length * plan.layers
+            np.outer(np.arange(plan.sheet_rows), np.arange(plan.layers)), plan.sheet_rows * plan.layers
         ),
-        row_twiddles=arithmetic.factors(np.outer(directions, _twiddle_powers(rows.radices)), rows.length),
-        row_factors=arithmetic.factors(row_powers, points, np.broadcast_to(divided, row_powers.shape)),
-        cell_weights=arithmetic.weights(exponent, length, _frequencies(columns.radices[:-1]) * row_words),
+        row_twiddles=arithmetic.factors(_twiddle_powers(rows), rows.length),
+        row_factors=_row_factors(arithmetic, plan),
+        cell_weights=arithmetic.weights(exponent, length, _cell_frequencies(columns) * row_words),
         strip_weights=arithmetic.weights(exponent, length, np.arange(plan.strips) * chunk_words, plan.radices),
         word_weights=arithmetic.word_weights(exponent, length, chunks, chunk_words),
     )
+
+
+def _row_factors(arithmetic: Arithmetic, plan: Plan) -> NDArray[Any]:
+    """Return each tile's factors, as `kernels/rows.cu` lists them."""
+    radices, sheets, points = plan.rows.radices, plan.sheets, plan.length // 2
+    k, sheet = np.divmod(np.arange(plan.row_tiles), sheets)
+    inputs = np.concatenate([np.arange(radix) * _span(radices, stage) for stage, radix in enumerate(radices)])
+    powers = np.outer(k * sheets, inputs)
+    if sheets == 1:
+        return arithmetic.factors(powers, points)
+    odd_radices = plan.columns.radices[: plan.columns.odd_stages]
+    digits = np.unravel_index(sheet, odd_radices)
+    odd_root = sum(digit * (points // radix) for digit, radix in zip(digits, odd_radices, strict=True))
+    divisors = np.repeat([1, sheets, 4], [len(inputs), radices[0], 1])
+    return arithmetic.factors(np.column_stack([powers, powers[:, : radices[0]], odd_root]), points, divisors)
 
 
 def _span(radices: tuple[int, ...], stage: int) -> int:
@@ -58,10 +65,16 @@ def _frequencies(radices: tuple[int, ...]) -> Integers:
     return np.arange(math.prod(radices)).reshape(radices[::-1]).transpose().ravel()
 
 
-def _twiddle_powers(radices: tuple[int, ...]) -> Integers:
-    return np.concatenate(
-        [
-            np.outer(np.arange(1, radices[stage]) * _span(radices, stage), _frequencies(radices[:stage])).ravel()
-            for stage in range(1, len(radices))
-        ]
+def _cell_frequencies(shape: Pass) -> Integers:
+    in_sheet = _frequencies(shape.radices[shape.odd_stages : -1])
+    return np.add.outer(np.arange(shape.sheets) * len(in_sheet), in_sheet).ravel()
+
+
+def _twiddle_powers(shape: Pass) -> Integers:
+    radices = shape.radices[shape.odd_stages :]
+    staged = (
+        np.outer(_frequencies(radices[:stage]), np.arange(1, radices[stage]) * _span(radices, stage))
+        for stage in range(1, len(radices) - 1)
     )
+    last = np.outer(np.arange(1, radices[-1]), _cell_frequencies(shape))
+    return np.concatenate([powers.ravel() for powers in (*staged, last)])

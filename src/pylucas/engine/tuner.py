@@ -29,6 +29,7 @@ _TIMING_SECONDS = 0.05
 _CHECKED_ITERATIONS = 11
 _CACHE_VARIANTS = ((0.6, 1), (1.4, 1), (1, 0), (1, 0.6), (1, 1.5))
 """Factors on the part of the array that is kept in L2, and on the prefetching distance."""
+_VARIED = ("kept", "lookahead", "lingers", "draws")
 
 
 def fastest(gpu: Gpu, request: EngineRequest, recipes: list[Recipe], listener: Listener) -> Recipe:
@@ -48,7 +49,7 @@ def fastest(gpu: Gpu, request: EngineRequest, recipes: list[Recipe], listener: L
 
 
 def _shortlist(recipes: list[Recipe]) -> list[Recipe]:
-    """Spend the trials where estimates are least sure: between engines, between matrices, and on fewer threads."""
+    """Spend the trials where estimates are least sure: between engines, between matrices, and within one."""
     leaders = list({recipe.engine: recipe for recipe in reversed(recipes)}.values())
     by_matrix: dict[tuple[str, int, int, int], list[Plan]] = defaultdict(list)
     recipe_of = {}
@@ -58,7 +59,11 @@ def _shortlist(recipes: list[Recipe]) -> list[Recipe]:
             recipe_of[plan] = recipe
     matrices = list(by_matrix.values())[: 3 * _CANDIDATES]
     squarest = sorted(matrices, key=lambda plans: _lopsidedness(plans[0]))[:2]
-    varied = (recipe_of[plan] for plans in matrices[:2] + squarest + matrices for plan in (plans[0], _leanest(plans)))
+    varied = (
+        recipe_of[plan]
+        for plans in matrices[:2] + squarest + matrices
+        for plan in (plans[0], _second(recipe_of[plans[0]].engine, plans))
+    )
     return list(dict.fromkeys([*by_speed(leaders), *varied, *recipes]))[:_CANDIDATES]
 
 
@@ -66,8 +71,10 @@ def _lopsidedness(plan: Plan) -> float:
     return plan.columns.lanes * max(plan.columns.length / plan.rows.length, plan.rows.length / plan.columns.length)
 
 
-def _leanest(plans: list[Plan]) -> Plan:
-    """Return the plan that has the first one's radices and the fewest threads."""
+def _second(engine: str, plans: list[Plan]) -> Plan:
+    """Return the likeliest rival of a matrix's first plan: with the fewest threads, or for `ntt`, with other rows."""
+    if engine == "ntt":
+        return next((plan for plan in plans if plan.rows.radices != plans[0].rows.radices), plans[0])
     alike = (plan for plan in plans if plan.radices == plans[0].radices)
     return min(alike, key=lambda plan: plan.columns.threads + plan.rows.threads)
 
@@ -78,11 +85,11 @@ def _race(gpu: Gpu, exponent: int, candidates: list[Recipe], listener: Listener)
     trials = _Trials(gpu, exponent, listener, deadline)
     for recipe in _compiled(gpu, exponent, candidates, listener):
         trials.run(recipe)
-    for recipe in _cache_variants(trials.agreeing()[0]):
+    for recipe in _variants(trials.agreeing()[0]):
         trials.run(recipe)
     agreeing = trials.agreeing()
     for recipe in trials.residues.keys() - agreeing:
-        listener.notify(f"Tuning dropped {recipe}, whose residue differs from the others': the card may be unstable.")
+        listener.warn(f"Tuning dropped {recipe}, whose residue differs from the others': the card may be unstable.")
     return agreeing
 
 
@@ -99,14 +106,15 @@ def _compiled(gpu: Gpu, exponent: int, candidates: list[Recipe], listener: Liste
             yield recipe
 
 
-def _cache_variants(recipe: Recipe) -> list[Recipe]:
+def _variants(recipe: Recipe) -> list[Recipe]:
+    """Return the recipe with other settings that need no compiling."""
     plan = recipe.plan
     if plan is None:
         return []
     plans = {
         replace(plan, kept=min(64, round(plan.kept * kept)), lookahead=round(plan.lookahead * ahead))
         for kept, ahead in _CACHE_VARIANTS
-    } | {replace(plan, lingers=not plan.lingers)}
+    } | {replace(plan, lingers=not plan.lingers), replace(plan, draws=not plan.draws)}
     return [replace(recipe, plan=variant) for variant in plans - {plan}]
 
 
@@ -147,17 +155,17 @@ def _file_name(gpu: Gpu, candidates: list[Recipe]) -> str:
 
 
 def _record(gpu: Gpu, winner: Recipe) -> dict[str, object]:
-    cache_use = {key: getattr(winner.plan, key) for key in ("kept", "lookahead", "lingers")} if winner.plan else {}
+    varied = {key: getattr(winner.plan, key) for key in _VARIED} if winner.plan else {}
     header = {"format": FORMAT, "card": gpu.hardware.name, "version": __version__}
-    return header | {"recipe": str(winner), **cache_use, "microseconds": round(winner.microseconds, 3)}
+    return header | {"recipe": str(winner), **varied, "microseconds": round(winner.microseconds, 3)}
 
 
 def _recall(name: str, gpu: Gpu, candidates: list[Recipe]) -> Recipe | None:
     """A file only ever selects among the candidates, so that no damage to it can give an unsound plan."""
     with suppress(ValueError, TypeError, KeyError, RecursionError):
-        stored = json.loads(cache.recall(name))
+        stored = {"draws": False} | json.loads(cache.recall(name))  # a file may leave that key out
         for recipe in candidates:
-            for variant in (recipe, *_cache_variants(recipe)):
+            for variant in (recipe, *_variants(recipe)):
                 timed = replace(variant, microseconds=float(stored["microseconds"]))
                 if _record(gpu, timed) == stored and 0 < timed.microseconds < 1e9:
                     return timed

@@ -16,10 +16,14 @@ _WORK_ARRAY = Buffer(0, 0)
 """As the source or target of a column pass, in place of a register."""
 
 
-def _pass_macros(arithmetic: Arithmetic, shape: Pass) -> dict[str, object]:
-    return {
-        "EXACT": int(arithmetic.exact),
+def _matrix_macros(arithmetic: Arithmetic, plan: Plan) -> dict[str, object]:
+    return {"EXACT": int(arithmetic.exact), "SHEETS": plan.sheets}
+
+
+def _pass_macros(arithmetic: Arithmetic, plan: Plan, shape: Pass) -> dict[str, object]:
+    return _matrix_macros(arithmetic, plan) | {
         "RADICES": ", ".join(map(str, shape.radices)),
+        "ODD_STAGES": shape.odd_stages,
         "LANES": shape.lanes,
         "THREADS": shape.threads,
         "BLOCKS": shape.blocks,
@@ -27,26 +31,25 @@ def _pass_macros(arithmetic: Arithmetic, shape: Pass) -> dict[str, object]:
 
 
 def _row_program(arithmetic: Arithmetic, plan: Plan, kernel: str) -> Program:
-    unitary = arithmetic.is_unitary(plan.length // 2)
-    macros = {"UNITARY": int(unitary), "MULTIPLY": int(kernel == "multiply_rows")}
-    return Program(KERNELS / "rows.cu", (kernel,), _pass_macros(arithmetic, plan.rows) | macros)
+    macros = {"MULTIPLY": int(kernel == "multiply_rows")}
+    return Program(KERNELS / "rows.cu", (kernel,), _pass_macros(arithmetic, plan, plan.rows) | macros)
 
 
 def _column_program(arithmetic: Arithmetic, plan: Plan, exponent: int, kernel: str) -> Program:
     # A carry that has passed one word is about sqrt(N) / 6, which must be small beside the next word's base.
     roomy = exponent // plan.length >= math.log2(plan.length) / 2 + 2.5
     macros = {
-        "UNITARY": 1,
         "RIPPLE": 1 if roomy else 2 * plan.columns.lanes - 1,
+        "LONG_WORDS": int(exponent // plan.length > 32),
         "KERNEL": kernel,
         "MEASURE_ROUNDOFF": int(kernel == "measure_columns"),
         "ENDS": int(kernel == "end_columns"),
     }
-    return Program(KERNELS / "columns.cu", (kernel,), _pass_macros(arithmetic, plan.columns) | macros)
+    return Program(KERNELS / "columns.cu", (kernel,), _pass_macros(arithmetic, plan, plan.columns) | macros)
 
 
 def _layer_program(arithmetic: Arithmetic, plan: Plan) -> Program:
-    macros = {"EXACT": int(arithmetic.exact), "LAYERS": plan.layers, "THREADS": THREADS}
+    macros = _matrix_macros(arithmetic, plan) | {"LAYERS": plan.layers, "THREADS": THREADS}
     return Program(KERNELS / "layers.cu", ("split_layers", "join_layers"), macros)
 
 
@@ -76,10 +79,10 @@ class TwoPassEngine(GpuEngine):
         for program in programs(arithmetic, plan, exponent):
             self._kernels |= gpu.load(program)
 
-        shape = plan.columns.length, plan.layers, plan.columns.cells
+        shape = plan.sheet_rows, plan.layers, plan.columns.cells
         strips = plan.columns.lanes, plan.strips, plan.strip_points, plan.points
         ahead = [plan.lookahead // tile.shared_bytes(arithmetic.point_bytes) for tile in (plan.columns, plan.rows)]
-        timing = plan.kept, *ahead, plan.stagger, plan.lingers
+        timing = plan.kept, *ahead, plan.stagger, plan.lingers, plan.draws
         self._matrix = np.array([exponent, plan.length, *shape, *strips, *timing], np.uint32)
         tables = make_tables(arithmetic, plan, exponent)
         self._layer_twiddles = upload(gpu, tables.layer_twiddles)
@@ -150,6 +153,10 @@ class TwoPassEngine(GpuEngine):
 
     def _grid(self, name: str, shape: Pass, tickets: int) -> tuple[int, int]:
         """Return the blocks to launch, which take tiles until none is left, and the shared memory of each."""
-        shared = shape.shared_bytes(self._arithmetic.point_bytes)
+        hardware, shared = self.gpu.hardware, shape.shared_bytes(self._arithmetic.point_bytes)
+        each = min(shape.blocks, -(-tickets // hardware.multiprocessors))
+        if each < shape.blocks and hardware.overlaps_kernels:
+            # Blocks that start early crowd onto the first multiprocessors to fall idle, unless they have no room there.
+            shared = max(shared, hardware.shared_per_multiprocessor // (each + 1))
         resident = self.gpu.resident_blocks(self._kernels[name], shape.threads, shared)
-        return min(tickets, resident, shape.blocks * self.gpu.hardware.multiprocessors), shared
+        return min(tickets, resident, shape.blocks * hardware.multiprocessors), shared

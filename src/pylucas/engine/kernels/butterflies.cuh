@@ -6,12 +6,14 @@
 #include "complex.cuh"
 #endif
 
-// The whole power of n's smallest prime, where n has other primes too; otherwise 4, or that prime.
+// The whole power of n's smallest prime, where n has other primes too; otherwise 4, or that prime. Exact
+// sums grow, so there 8 begins with 2: its eighth roots then meet short sums, which need no reducing.
 constexpr int first_factor(int n) {
   int prime = 2, power = 1;
   while (n % prime) prime++;
   while (n % (power * prime) == 0) power *= prime;
-  return power < n ? power : n > 4 && prime == 2 ? 4 : prime;
+  if (power < n) return power;
+  return prime == 2 && n > (EXACT ? 8 : 4) ? 4 : prime;
 }
 
 constexpr bool coprime(int a, int b) { return b ? coprime(b, a % b) : a == 1; }
@@ -22,7 +24,8 @@ constexpr int chinese_remainder(int first, int a, int second, int b) {
   return first;
 }
 
-// x(k) = sum of x(j) w_R^(SIGN j k), with both indices in natural order.
+// x(k) = sum of x(j) w_R^(SIGN j k), with both indices in natural order. A call that was not inlined would put the
+// points, and the ranges of exact ones, in memory.
 template <int R, int SIGN> INLINE void dft(Point (&x)[R]) {
   constexpr int A = first_factor(R), B = R / A;
   if constexpr (R == 2) {
@@ -35,7 +38,7 @@ template <int R, int SIGN> INLINE void dft(Point (&x)[R]) {
     // B transforms of length A, then A of length B. Coprime lengths need no twiddles between (Good and Thomas).
     constexpr bool COPRIME = coprime(A, B);
     Point between[A][B];
-    repeat<0, B>([&](auto b) {
+    repeat<0, B>([&](auto b) INLINED {
       Point part[A];
       UNROLLED for (int a = 0; a < A; a++)
         part[a] = x[(a * B + b * (COPRIME ? A : 1)) % R];
@@ -45,7 +48,7 @@ template <int R, int SIGN> INLINE void dft(Point (&x)[R]) {
         else between[a][b] = times_root<SIGN *decltype(a)::value *decltype(b)::value, R>(part[a]);
       });
     });
-    repeat<0, A>([&](auto a) {
+    repeat<0, A>([&](auto a) INLINED {
       dft<B, SIGN>(between[a]);
       repeat<0, B>([&](auto b) {
         constexpr int KA = decltype(a)::value, KB = decltype(b)::value;

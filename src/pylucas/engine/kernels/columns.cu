@@ -43,19 +43,33 @@ struct Columns {
   // Calls visit(i, place) for each point of a butterfly.
   template <class Visit> INLINE void locate(u32 strip, const Outer &butterfly, const Visit &visit) const {
     const auto place = [&](u32 slot) { return points(strip) + (slot * LANES + butterfly.lane); };
+    const u32 row = butterfly.offset, first = in_sheet(row_slot(row % SHEET_ROWS, SHEET_ROWS), row / SHEET_ROWS);
     UNROLLED for (int i = 0; i < Outer::R; i++) {
-      const u32 row = butterfly.offset, later = i * Outer::SPAN;
-      if (2 * (later + Outer::SPAN) <= LENGTH) visit(i, place(lower_slot(row)) + 2 * later * LANES);
+      const u32 later = i * Outer::SPAN;
+      if (SHEETS > 1) visit(i, place(first) + 2 * later / SHEET_ROWS * LANES);
+      else if (2 * (later + Outer::SPAN) <= LENGTH) visit(i, place(lower_slot(row)) + 2 * later * LANES);
       else if (2 * later >= LENGTH) visit(i, place(upper_slot(row, LENGTH)) - 2 * later * LANES);
       else visit(i, place(row_slot(row + later, LENGTH)));
     }
   }
 
+  // Whether a butterfly's point i is in the rows with which the row pass will start.
+  INLINE bool is_early(const Outer &butterfly, int i) const {
+    const u32 row = butterfly.offset % SHEET_ROWS;
+    return SHEETS > 1 ? 128 * min(row, SHEET_ROWS - row) < matrix.kept * SHEET_ROWS
+                      : 128 * min(i, Outer::R - 1 - i) < matrix.kept * Outer::R;
+  }
+
+  INLINE CellSlots slots(u32 strip, u32 cell) const {
+    return {cell, (cell_frequency(cell) * matrix.strips + strip) * LANES};
+  }
+
   INLINE void prefetch(u32 ticket) const {
     const u32 ahead = ticket + matrix.strips_ahead;
     if (threadIdx.x || !matrix.strips_ahead || ahead >= matrix.strips || kept(ahead)) return;
-    points(ahead).each_plane(
-        points(ahead), [](auto *start, auto *) { prefetch_stretch(start, (LENGTH + 2) * LANES * sizeof *start); });
+    points(ahead).each_plane(points(ahead), [](auto *start, auto *) {
+      prefetch_stretch(start, (LENGTH + 2 * SHEETS) * LANES * sizeof *start);
+    });
   }
 };
 
@@ -94,7 +108,7 @@ INLINE void columns_down(const Columns &columns, u32 ticket) {
 
 // Takes a cell down to its products, turns them into digits, and returns the carries.
 template <bool MEASURE>
-INLINE Parcel make_digits(const WordWeights &weights, u32 cell, const Powers<LAST_RADIX> &twiddles, Words &words,
+INLINE Parcel make_digits(const WordWeights &weights, CellSlots cell, const Powers<LAST_RADIX> &twiddles, Words &words,
                           Roundoff &roundoff) {
   Cell x;
   cell_down<-1>(cell, twiddles, x);
@@ -139,9 +153,9 @@ INLINE void absorb_carries(const Columns &columns, const WordWeights &weights, u
 // Weights a cell's digits and takes them up through the last stage. The lanes that no carry reaches go first, while
 // the carries are on their way.
 template <class Absorb>
-INLINE void weigh_digits(const Columns &columns, const WordWeights &weights, u32 cell, Words &words,
+INLINE void weigh_digits(const Columns &columns, const WordWeights &weights, CellSlots cell, Words &words,
                          const Absorb &absorb) {
-  cell_up<-1>(cell, columns.twiddles(cell), [&](int lane, Point(&x)[LAST_RADIX]) {
+  cell_up<-1>(cell, columns.twiddles(cell.cell), [&](int lane, Point(&x)[LAST_RADIX]) {
     if (lane == RIPPLE / 2) absorb();
     UNROLLED for (int i = 0; i < LAST_RADIX; i++)
       x[i] = words.chunks[i].weighted(lane, weights.of[i], words.weight);
@@ -159,6 +173,7 @@ template <bool MEASURE>
 INLINE void carry_cell(const Columns &columns, const WordWeights &weights, Ends ends, u32 ticket, u32 cell,
                        const Prepared &prepared, Roundoff &roundoff) {
   const u32 strip = columns.strip(ticket);
+  const CellSlots slots = columns.slots(strip, cell);
   Words words;
   words.weight = prepared.weight;
   if (ends.source) {
@@ -166,12 +181,12 @@ INLINE void carry_cell(const Columns &columns, const WordWeights &weights, Ends 
       chunk.set(j, ends.source[digit_slot(strip, cell, i) + j], weights.of[i], words.weight);
     });
   } else {
-    const Parcel carries = make_digits<MEASURE>(weights, cell, prepared.twiddles, words, roundoff);
+    const Parcel carries = make_digits<MEASURE>(weights, slots, prepared.twiddles, words, roundoff);
     Handoff{columns.parcels, columns.control, parity}.send(ticket, cell, carries);
     if (ticket == 0) return;
     if (strip == subtracting_strip) subtract(columns.control, cell, words);
   }
-  weigh_digits(columns, weights, cell, words, [&] {
+  weigh_digits(columns, weights, slots, words, [&] {
     if (!ends.source) absorb_carries(columns, weights, ticket, cell, words);
   });
   if (ends.target)
@@ -186,9 +201,8 @@ INLINE void columns_up(const Columns &columns, u32 strip) {
     Point x[Outer::R];
     butterfly.read(x);
     dft<Outer::R, 1>(x);
-    columns.locate(strip, butterfly, [&](int i, Array place) {
-      place.write(Streamed(128 * min(i, Outer::R - 1 - i) < columns.matrix.kept * Outer::R), reduced(x[i]));
-    });
+    columns.locate(strip, butterfly,
+                   [&](int i, Array place) { place.write(Streamed(columns.is_early(butterfly, i)), x[i]); });
   });
 }
 

@@ -1,7 +1,7 @@
 // The arithmetic of the ntt engine: Gaussian integers modulo 2^61 - 1 and 2^31 - 1, which form the fields GF(q^2).
 // fields.py defines the roots w_n. Those of an order 2^k behave like complex ones; those of odd order are real.
 #pragma once
-#include "integers.cuh"
+#include "products.cuh"
 
 struct Point {
   Real re, im;
@@ -31,15 +31,16 @@ struct Array {
   template <class Access> INLINE Factor read_factor(const Access &access) const {
     const uint4 w = access.load((const uint4 *)wide);
     const uint2 n = access.load(narrow);
-    return {{w.x, w.y, n.x}, {w.z, w.w, n.y}};
+    return {{w.x, w.y, int(n.x)}, {w.z, w.w, int(n.y)}};
   }
   template <class Access> INLINE void write(const Access &access, Point z) const {
-    access.store(wide, ulonglong2{non_negative(z.re), non_negative(z.im)});
-    access.store(narrow, uint2{z.re.narrow, z.im.narrow});
+    const Halves re(non_negative(z.re)), im(non_negative(z.im));
+    access.store((uint4 *)wide, uint4{re.low, re.high, im.low, im.high});
+    access.store(narrow, uint2{signed_narrow(z.re), signed_narrow(z.im)});
   }
   template <class Access> INLINE void write(const Access &access, Factor w) const {
     access.store((uint4 *)wide, uint4{w.re.low, w.re.high, w.im.low, w.im.high});
-    access.store(narrow, uint2{w.re.doubled, w.im.doubled});
+    access.store(narrow, uint2{u32(w.re.doubled), u32(w.im.doubled)});
   }
   template <class Visit> INLINE void each_plane(Array other, const Visit &visit) const {
     visit(wide, other.wide);
@@ -50,33 +51,45 @@ struct Array {
 INLINE Factor as_factor(Point a) { return {as_scalar(a.re), as_scalar(a.im)}; }
 INLINE Point as_point(Factor w) { return {as_real(w.re), as_real(w.im)}; }
 INLINE Point reduced(Point a) { return {reduced(a.re), reduced(a.im)}; }
-INLINE Point unreduced(Point a) {
-  a.re.most = a.im.most = WIDEST_RANGE + 1;
-  return a;
-}
+INLINE Point unreduced(Point a) { return {unreduced(a.re), unreduced(a.im)}; }
 
 INLINE Point operator+(Point a, Point b) { return {a.re + b.re, a.im + b.im}; }
 INLINE Point operator-(Point a, Point b) { return {a.re - b.re, a.im - b.im}; }
 INLINE Point operator-(Point a) { return {-a.re, -a.im}; }
-INLINE Point operator*(Point a, Scalar c) { return {dot(split(a.re), c), dot(split(a.im), c)}; }
-INLINE Point operator*(Point a, Factor w) {
-  const Limbs re = split(a.re), im = split(a.im);
-  return {dot(re, w.re, im, -w.im), dot(re, w.im, im, w.re)};
+INLINE Point operator*(Point a, Scalar c) { return {product(a.re, c), product(a.im, c)}; }
+
+// Modulo Q61, (a + b i) (c + d i) takes three products: (a + b) c + b (-d - c) and (a + b) c + a (d - c). The
+// identities hold limb by limb, so the sums end as if made of two plain products. Splitting as unreduced keeps limbs
+// under 2^31.
+INLINE Point operator*(Point z, Factor w) {
+  const Limbs a = split(unreduced(z.re)), b = split(unreduced(z.im));
+  const Scalar c = w.re, d = w.im;
+  const WideSum common = WideSum().plus(a.low + b.low, a.high + b.high, c.low, c.high);
+  const auto with = [&](Limbs x, Scalar e) { return common.plus<int>(x.low, x.high, e.low - c.low, e.high - c.high); };
+  return {total(with(b, -d), narrow_sum(b, -d, a, c)), total(with(a, d), narrow_sum(a, d, b, c))};
 }
+
 INLINE Factor conjugate(Factor w) { return {w.re, -w.im}; }
+
+// For a point as memory or a product has it, with no negative part.
 INLINE Point conjugate_if(bool wanted, Point a) {
-  const Real im = reduced(a.im);
-  return {a.re, {wanted ? 2 * Q61 - im.wide : im.wide, wanted ? im.narrow ^ Q31 : im.narrow, 0, 2}};
+  const u32 narrow = signed_narrow(a.im);
+  const int most = a.im.most + 1;
+  return {a.re, {wanted ? most * Q61 - a.im.wide : a.im.wide, wanted ? -narrow : narrow, 0, most}};
 }
+
 INLINE Point square(Point a) {
-  return {dot(split(a.re - a.im), as_scalar(a.re + a.im)), dot(split(a.re + a.re), as_scalar(a.im))};
+  a = reduced(a);
+  return {product(a.re - a.im, as_large_scalar(a.re + a.im)), product(a.re, as_large_scalar(a.im + a.im))};
 }
-INLINE Point square_minus(Point a, Point t) { return square(a) - t; }
-INLINE Point halved(Point a, u32 times) {
-  return {rotated(reduced(a.re), 61 - times, 31 - times), rotated(reduced(a.im), 61 - times, 31 - times)};
+INLINE Point square_minus(Point a, Point t) {
+  a = reduced(a), t = reduced(t);
+  return {product_minus(a.re - a.im, as_large_scalar(a.re + a.im), t.re),
+          product_minus(a.re, as_large_scalar(a.im + a.im), t.im)};
 }
+INLINE Point halved(Point a, u32 times) { return {halved(a.re, times), halved(a.im, times)}; }
 INLINE Point quarter(Point a) { return halved(a, 2); }
-INLINE Point plus_one_quarter(Point a) { return {a.re + Real{1ull << 59, 1u << 29, 0, 1}, a.im}; }
+INLINE Point plus_one_quarter(Point a) { return {a.re + Real{1ull << 59, 1u << 29, 0, 1, SETTLED}, a.im}; }
 
 // a w_N^K, for N = 9 and the divisors of 32.
 template <int K, int N> INLINE Point times_root(Point a) {
@@ -103,8 +116,8 @@ template <int K, int N> INLINE Point times_root(Point a) {
   } else if constexpr (OF_32 % 8 == 0) {
     return OF_32 == 8 ? Point{a.im, -a.re} : Point{-a.im, a.re};
   } else if constexpr (OF_32 % 8 == 4) {
-    const Point turned = times_root<OF_32 - 4, 32>(a);  // w_8 = (1 - i) / sqrt(2), and 1 / 2 is 2^60 and 2^30
-    return {rotated(turned.re + turned.im, 30, 15), rotated(turned.im - turned.re, 30, 15)};
+    const Point turned = times_root<OF_32 - 4, 32>(a);  // w_8 = (1 - i) / sqrt(2)
+    return {over_root_two(turned.re + turned.im), over_root_two(turned.im - turned.re)};
   } else {
     constexpr Factor w = thirty_seconds[OF_32 % 8 - 1 - OF_32 % 8 / 4];
     return times_root<OF_32 / 8, 4>(a * w);

@@ -1,36 +1,35 @@
 // Integers modulo Q61 = 2^61 - 1 and Q31 = 2^31 - 1, side by side. Since 2^k = 1 modulo 2^k - 1, reducing is adding the
 // high bits onto the low ones, and multiplying by a power of two is a rotation.
 #pragma once
-#include "portable.cuh"
+#include "halves.cuh"
 
 constexpr u64 Q61 = (1ull << 61) - 1;
-constexpr u32 Q31 = (1u << 31) - 1, LOW_30 = (1u << 30) - 1;
+constexpr u32 Q31 = (1u << 31) - 1, LOW_30 = (1u << 30) - 1, LOW_29 = (1u << 29) - 1;
 
-// The part modulo Q61 is reduced only when it must be. Its true value, which `wide` holds modulo 2^64, lies between
-// `least` and `most` units of 2^61 (1 + 2^-16). Those two are known when compiling, and cost nothing.
+// Where a part modulo Q31 lies: in -Q31..Q31, as memory and products have it; in 0..Q31; or in 0..2 Q31.
+enum NarrowRange { SIGNED, SETTLED, SUMMED };
+
+// Each part is reduced only when it must be. The true value of the part modulo Q61, which `wide` holds modulo 2^64,
+// lies between `least` and `most` units of 2^61 (1 + 2^-16). The ranges are known when compiling, and cost nothing.
 struct Real {
   u64 wide;
-  u32 narrow;  // at most Q31
+  u32 narrow;
   int least, most;
+  NarrowRange range = SIGNED;
 };
 constexpr int WIDEST_RANGE = 6;  // with one more unit to make it non-negative, it still fits 64 bits
 
-// A number made ready to multiply by: low + high 2^31 <= Q61, and twice the part modulo Q31.
-struct Scalar {
-  u32 low, high, doubled;
-};
-constexpr Scalar scalar(u64 wide, u32 narrow) { return {u32(wide) & Q31, u32(wide >> 31), 2 * narrow}; }
-INLINE Scalar operator-(Scalar c) { return {c.low ^ Q31, c.high ^ LOW_30, c.doubled ^ 2 * Q31}; }
+INLINE u32 settled(u32 narrow, NarrowRange range) {
+  return range == SETTLED ? narrow : smaller_with(narrow, range == SIGNED ? Q31 : -Q31);
+}
+INLINE u32 settled(Real a) { return settled(a.narrow, a.range); }
+INLINE u32 signed_narrow(Real a) { return a.range == SUMMED ? a.narrow - Q31 : a.narrow; }
 
-INLINE u32 narrowed(u32 x) { return min(x, x - Q31); }                                // for x <= 2 Q31
-INLINE u32 narrowed_short(u64 x) { return narrowed((u32(x) & Q31) + u32(x >> 31)); }  // for x < 2^62
-INLINE u64 folded(u64 x) { return (x & Q61) + (x >> 61); }
+INLINE u64 folded(Halves x) { return add({x.low, x.high & LOW_29}, x.high >> 29); }
 INLINE u64 non_negative(Real a) { return a.least < 0 ? a.wide + (1 - a.least) * Q61 : a.wide; }
 INLINE bool is_reduced(Real a) { return a.least == 0 && a.most <= 1; }
-INLINE Real reduced(Real a) { return is_reduced(a) ? a : Real{folded(non_negative(a)), a.narrow, 0, 1}; }
-
-INLINE Scalar as_scalar(Real a) { return scalar(folded(reduced(a).wide), a.narrow); }
-INLINE Real as_real(Scalar c) { return {c.low + (u64(c.high) << 31), c.doubled / 2, 0, 1}; }
+INLINE Real reduced(Real a) { return is_reduced(a) ? a : Real{folded(non_negative(a)), a.narrow, 0, 1, a.range}; }
+INLINE Real unreduced(Real a) { return {non_negative(a), a.narrow, 0, WIDEST_RANGE + 1, a.range}; }
 
 INLINE void make_room(Real &a, Real &b) {
   const auto crowded = [&] { return a.most - a.least + b.most - b.least > WIDEST_RANGE; };
@@ -41,53 +40,30 @@ INLINE void make_room(Real &a, Real &b) {
 
 INLINE Real operator+(Real a, Real b) {
   make_room(a, b);
-  return {a.wide + b.wide, narrowed(a.narrow + b.narrow), a.least + b.least, a.most + b.most};
+  return {a.wide + b.wide, settled(a) + settled(b), a.least + b.least, a.most + b.most, SUMMED};
 }
 
 INLINE Real operator-(Real a, Real b) {
   make_room(a, b);
-  const u32 difference = a.narrow - b.narrow;
-  return {a.wide - b.wide, min(difference, difference + Q31), a.least - b.most, a.most - b.least};
+  return {a.wide - b.wide, settled(a) - settled(b), a.least - b.most, a.most - b.least};
 }
 
 INLINE Real operator-(Real a) {
   if (a.most - a.least > WIDEST_RANGE) a = reduced(a);
-  return {0 - a.wide, a.narrow ^ Q31, -a.most, -a.least};
+  return {0 - a.wide, -signed_narrow(a), -a.most, -a.least};
 }
 
-// a 2^wide_bits and a 2^narrow_bits, for up to 61 and 31 bits. The result is reduced if `a` is, or if wide_bits <= 32.
-INLINE Real rotated(Real a, u32 wide_bits, u32 narrow_bits) {
-  const u64 wide = non_negative(a);
-  return {(wide << wide_bits & Q61) + (wide >> 61 - wide_bits),
-          a.narrow << narrow_bits & Q31 | a.narrow >> 31 - narrow_bits, 0, 1};
+// x 2^bits, for up to 61 and 31 bits. The wide one exceeds Q61 by at most the share of x that lies above bit 61.
+INLINE u64 rotated_wide(u64 x, u32 bits) { return (x << bits & Q61) + (x >> 61 - bits); }
+INLINE u32 rotated_narrow(u32 x, u32 bits) { return x << bits & Q31 | x >> 31 - bits; }
+
+INLINE Real halved(Real a, u32 times) {
+  return {rotated_wide(reduced(a).wide, 61 - times), rotated_narrow(settled(a), 31 - times), 0, 1, SETTLED};
 }
 
-// The other factor of a product: low + high 2^30, with low <= 2^30 + 7 and high <= 2^31 (1 + 2^-16).
-struct Limbs {
-  u32 low, high, narrow;
-};
-
-INLINE Limbs split(Real a) {
-  const u64 wide = non_negative(a);
-  if (is_reduced(a)) return {u32(wide) & LOW_30, u32(wide >> 30), a.narrow};
-  return {(u32(wide) & LOW_30) + u32(wide >> 61), u32(wide >> 30) & Q31, a.narrow};
-}
-
-// The compiler cannot know these, and so spends one multiplication on each where it would spend four shifts and adds.
-__constant__ u32 two_to_the_30 = 1u << 30, two_to_the_62 = 2;
-
-// a c, or a c + b d. The limbs' sizes make the top products wrap exactly onto the bottom ones, and let no sum overflow:
-// `outer` is at most 4 units, `middle` 6, and their total again 6.
-template <class... Second> INLINE Real dot(Limbs a, Scalar c, Second... b_and_d) {
-  u64 outer = multiply_add(a.low, c.low, u64(a.high) * c.high),
-      middle = multiply_add(2 * a.low, c.high, u64(a.high) * c.low);
-  u64 twice = u64(a.narrow) * c.doubled;  // its halves are the two parts of a fold modulo Q31
-  if constexpr (sizeof...(Second))
-    [&](Limbs b, Scalar d) {
-      outer = multiply_add(b.low, d.low, multiply_add(b.high, d.high, outer));
-      middle = multiply_add(2 * b.low, d.high, multiply_add(b.high, d.low, middle));
-      twice = multiply_add(b.narrow, d.doubled, twice);
-    }(b_and_d...);
-  return {folded(multiply_add(middle, two_to_the_30, multiply_add(middle >> 32, two_to_the_62, outer))),
-          narrowed(narrowed(u32(twice >> 32)) + (u32(twice) >> 1)), 0, 1};
+// 1 / 2 is 2^60 and 2^30, so 1 / sqrt(2) is 2^30 and 2^15.
+INLINE Real over_root_two(Real a) {
+  const Halves wide(non_negative(a));
+  return {Halves(wide.low << 30, wide.low >> 2 & LOW_29).whole() + (wide.whole() >> 31), rotated_narrow(settled(a), 15),
+          0, 1, SETTLED};
 }

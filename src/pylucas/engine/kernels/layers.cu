@@ -7,7 +7,8 @@
 
 template <bool DOWN> INLINE void layer_pass(const Matrix &matrix, const void *twiddle_table, void *work) {
   const u32 layer_points = matrix.points / LAYERS, offset = blockIdx.x * blockDim.x + threadIdx.x;
-  const u32 slot = offset % matrix.strip_points / matrix.lanes, k = slot % 2 ? matrix.rows - slot / 2 : slot / 2;
+  const u32 in_strip = offset % matrix.strip_points / matrix.lanes, slot = in_strip / 2 / SHEETS * 2 + in_strip % 2;
+  const u32 k = slot % 2 ? matrix.rows - slot / 2 : slot / 2;
   if (offset >= layer_points || k >= matrix.rows || row_slot(k, matrix.rows) != slot) return;  // padding
 
   const Array first = Array::at(work, matrix.points) + offset;
@@ -17,7 +18,7 @@ template <bool DOWN> INLINE void layer_pass(const Matrix &matrix, const void *tw
   };
   Point x[LAYERS];
   UNROLLED for (int i = 0; i < LAYERS; i++)
-    x[i] = place(i, !DOWN).read(Plain());
+    x[i] = DOWN ? unreduced(place(i, false).read(Plain())) : place(i, true).read(Plain());
   if (!DOWN) dft<LAYERS, -1>(x);
   UNROLLED for (int i = 1; i < LAYERS; i++) {
     const Factor w = (twiddles + i).read_factor(ReadOnly());
@@ -25,7 +26,7 @@ template <bool DOWN> INLINE void layer_pass(const Matrix &matrix, const void *tw
   }
   if (DOWN) dft<LAYERS, 1>(x);
   UNROLLED for (int i = 0; i < LAYERS; i++)
-    place(i, DOWN).write(Plain(), reduced(x[i]));
+    place(i, DOWN).write(Plain(), DOWN ? x[i] : reduced(x[i]));
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)

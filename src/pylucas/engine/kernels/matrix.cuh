@@ -3,6 +3,9 @@
 // N words are M = N / 2 points, in `rows` rows of `strips` x `lanes` columns. The column pass takes a strip of
 // `lanes` adjacent columns, which is contiguous in memory; the row pass takes rows k and -k, which are neighbours in
 // every strip. So the smallest piece that either pass moves is 2 x 2 points.
+//
+// In exact arithmetic the odd part of M is SHEETS, and the columns' transform takes it out whole (see tile.cuh). That
+// leaves SHEETS matrices of `rows` rows, with powers of two for sides, whose pairs of rows take turns in a strip.
 #pragma once
 #include "portable.cuh"
 
@@ -14,12 +17,14 @@ struct Matrix {
   u32 strips_ahead, rows_ahead;  // how many tiles ahead each pass prefetches; 0 for none
   u32 stagger;                   // cycles by which half of the row pass's blocks start late
   u32 lingers;                   // whether L2 should hold a tile that was read until it is rewritten
+  u32 draws;                     // whether the row pass draws its tiles
 };
 
-// Rows 0 and rows / 2 have no neighbour, so a strip spans rows + 2 slots.
+// Rows 0 and rows / 2 have no neighbour, so a sheet spans rows + 2 slots of a strip.
 INLINE u32 lower_slot(u32 row) { return 2 * row; }
 INLINE u32 upper_slot(u32 row, u32 rows) { return 2 * (rows - row) + 1; }
 INLINE u32 row_slot(u32 row, u32 rows) { return 2 * row < rows ? lower_slot(row) : upper_slot(row, rows); }
+INLINE u32 in_sheet(u32 slot, u32 sheet) { return SHEETS > 1 ? (slot / 2 * SHEETS + sheet) * 2 + slot % 2 : slot; }
 
 // The layer in which the third pass leaves row k + rows j: mirrored in the upper half, so that it stays beside its
 // negative, row (rows - k) + rows (layers - 1 - j).
@@ -37,6 +42,7 @@ struct Control {
   // Strip NO_SHIFT is nowhere. `chunk_bit` is the same bit, counted as rounding.cuh counts.
   u32 strip, row, word, bit;
   int chunk_bit;
+  u32 row_tickets;  // drawn so far in this row pass
 
   // Called by one thread between two column passes.
   INLINE void advance(const Matrix &matrix) {

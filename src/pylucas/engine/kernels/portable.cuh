@@ -6,6 +6,7 @@ typedef unsigned long long u64;
 typedef long long i64;
 
 #define INLINE __device__ __forceinline__
+#define INLINED __attribute__((always_inline))  // for a lambda
 #define UNROLLED _Pragma("unroll")
 #define LOOPED _Pragma("unroll 1")
 
@@ -38,17 +39,6 @@ INLINE u32 opaque(u32 value) {
   asm volatile("" : "+r"(value));
 #endif
   return value;
-}
-
-// a b + c. Written in halves, it stays one instruction; otherwise the assembler breaks a chain of them into many.
-INLINE u64 multiply_add(u32 a, u32 b, u64 c) {
-#ifdef __CUDA_ARCH__
-  u32 low = c, high = c >> 32;
-  asm("mad.lo.cc.u32 %0, %2, %3, %0; madc.hi.u32 %1, %2, %3, %1;" : "+r"(low), "+r"(high) : "r"(a), "r"(b));
-  return u64(high) << 32 | low;
-#else
-  return u64(a) * b + c;
-#endif
 }
 
 // Returns when the previous kernel has ended, and only then lets the next one start: so at most two overlap.
@@ -154,14 +144,13 @@ struct Streamed {
 
   template <class T> INLINE void store(T *to, T value) const {
 #if ARCHITECTURE >= 800
-    if constexpr (sizeof(T) == 16) {
-      const union {
-        T value;
-        ulonglong2 halves;
-      } stored = {value};
-      asm volatile("st.global.cg.L2::cache_hint.v2.u64 [%0], {%1, %2}, %3;" ::"l"(to), "l"(stored.halves.x),
-                   "l"(stored.halves.y), "l"(policy));
-    } else
+    if constexpr (sizeof(value.x) == 8)
+      asm volatile("st.global.cg.L2::cache_hint.v2.f64 [%0], {%1, %2}, %3;" ::"l"(to), "d"(value.x), "d"(value.y),
+                   "l"(policy));
+    else if constexpr (sizeof(T) == 16)
+      asm volatile("st.global.cg.L2::cache_hint.v4.u32 [%0], {%1, %2, %3, %4}, %5;" ::"l"(to), "r"(value.x),
+                   "r"(value.y), "r"(value.z), "r"(value.w), "l"(policy));
+    else
 #endif
       __stcg(to, value);
   }

@@ -2,6 +2,8 @@
 //
 // Word n has the weight 2^(e(n) / N), where e(n) = -n p mod N; modulo 2^k - 1 that is a rotation by e(n) / N mod k.
 // e(n) is the sum of the cell's e and the word's, less N where that sum reaches N: which takes one off the rotation.
+// Weights are also divided by the transform's scale. A square then has the same weight as its factors, and the same
+// rotation, to the right, removes it.
 #pragma once
 #include "tile.cuh"
 
@@ -9,37 +11,34 @@ constexpr int WORDS = 2 * LANES;
 typedef i64 Digit;
 
 struct Rotation {
-  u32 wide, narrow;
+  u32 wide, narrow;  // 1 to 61, and 1 to 31
 };
 
 struct __align__(16) Weight {
   u32 numerator;
-  Rotation forward, inverse;  // to the left, and to the right
+  Rotation rotation;
 };
 
 // For word j <= WORDS of chunk i: its first bit and its rotations are one less once e(cell) reaches `threshold`.
 struct WordWeight {
   u32 threshold, first_bit;
-  Rotation rotation;  // 1 to 61, and 1 to 31
+  Rotation rotation;
 };
 
 struct WordWeights {
   WordWeight of[LAST_RADIX][WORDS + 1];
 };
 
-// a + b - wraps, for a below the fields' sizes and b - wraps from 0 to them.
-INLINE Rotation added(Rotation a, Rotation b, bool wraps) {
-  const u32 wide = a.wide + b.wide - wraps, narrow = a.narrow + b.narrow - wraps;
-  return {min(wide, wide - 61), min(narrow, narrow - 31)};
+// a + b + minus_wraps, where the last is 0 or -1.
+INLINE Rotation added(Rotation a, Rotation b, int minus_wraps) {
+  return {smaller_with(a.wide + b.wide + minus_wraps - 1, -61) + 1,
+          smaller_with(a.narrow + b.narrow + minus_wraps - 1, -31) + 1};
 }
 
 // The weight of the sum of two word numbers.
 INLINE Weight combine(Weight a, Weight b, u32 words) {
   const bool wraps = a.numerator + b.numerator >= words;
-  const auto sum = [&](Rotation x, Rotation y) {
-    return added(x, {y.wide ? y.wide : 61, y.narrow ? y.narrow : 31}, wraps);
-  };
-  return {a.numerator + b.numerator - wraps * words, sum(a.forward, b.forward), sum(a.inverse, b.inverse)};
+  return {a.numerator + b.numerator - wraps * words, added(a.rotation, b.rotation, -wraps)};
 }
 
 // Nothing is rounded, but a product is known only modulo Q61 Q31, so it must stay within half of that. Its share of
@@ -58,31 +57,47 @@ constexpr int CARRY_BITS = 62;
 struct Chunk {
   Digit digits[WORDS];
 
-  INLINE static bool wraps(const WordWeight &word, const Weight &cell) { return cell.numerator >= word.threshold; }
-
-  INLINE static u32 bits(int j, const WordWeight *words, const Weight &cell) {
-    return words[j + 1].first_bit - words[j].first_bit + wraps(words[j], cell) - wraps(words[j + 1], cell);
+  INLINE static int minus_wraps(const WordWeight &word, const Weight &cell) {
+    return int(word.threshold - 1 - cell.numerator) >> 31;
   }
 
-  // Sets digit j to the value's low bits, centred on zero, and returns the rest.
+  INLINE static Rotation rotation(const WordWeight &word, const Weight &cell) {
+    return added(cell.rotation, word.rotation, minus_wraps(word, cell));
+  }
+
+  INLINE static u32 bits(int j, const WordWeight *words, const Weight &cell) {
+    return words[j + 1].first_bit - words[j].first_bit + minus_wraps(words[j + 1], cell) - minus_wraps(words[j], cell);
+  }
+
+  // Sets digit j to the value's low bits, centred on zero, and returns the rest. LONG_WORDS have over 32 bits.
   INLINE i64 take(int j, i64 value, u32 bits) {
+    if (LONG_WORDS) {
+      const Halves whole(value);
+      const int high = int(whole.high << 64 - bits) >> 64 - bits;
+      digits[j] = Halves(whole.low, high).whole();
+      return int(whole.high - high) >> bits - 32;
+    }
     digits[j] = i64(u64(value) << 64 - bits) >> 64 - bits;
-    return value - digits[j] >> bits;
+    return (value >> bits) + (Halves(digits[j]).high >> 31);
   }
 
   // With r modulo Q61 and s modulo Q31, the product is r + Q61 t for t = (s - r) / Q61 = 2 (r - s) modulo Q31.
+  // The last butterfly leaves at most 5 units, so a rotation to the right leaves r under 2^63.
   template <bool MEASURE>
   INLINE u64 normalise(const Point (&x)[LANES], const WordWeight *words, const Weight &cell, Roundoff &roundoff) {
+    static_assert(LAST_RADIX <= 4);
     i64 carry = 0;
     UNROLLED for (int j = 0; j < WORDS; j++) {
-      const Rotation right = added(cell.inverse, words[j].rotation, wraps(words[j], cell));
-      const Real product = rotated(reduced(j % 2 ? x[j / 2].im : x[j / 2].re), 61 - right.wide, 31 - right.narrow);
-      const u32 difference = narrowed(narrowed_short(product.wide) + (product.narrow ^ Q31)),
-                doubled = narrowed(2 * difference);
-      const int t = doubled > Q31 / 2 ? doubled - Q31 : doubled;
+      const Rotation right = rotation(words[j], cell);
+      const Real weighted = j % 2 ? x[j / 2].im : x[j / 2].re;
+      const Halves r(rotated_wide(non_negative(weighted), 61 - right.wide));
+      const u32 narrow_r = settled(settled(__funnelshift_r(r.low, r.high, 31), SUMMED) + (r.low & Q31), SUMMED);
+      const u32 difference = settled(narrow_r - rotated_narrow(settled(weighted), 31 - right.narrow), SIGNED);
+      const int t = 2 * difference - (difference + (1 << 29) >> 30) * Q31;  // centred on zero
       if (MEASURE) roundoff.largest = max(roundoff.largest, max(t, -t));
       const u32 size = bits(j, words, cell);
-      carry = take(j, product.wide - t + carry, size) + (u64(t) << 61 - size);
+      const i64 rest = take(j, r.whole() - t + carry, size);
+      carry = LONG_WORDS ? multiply_add(t, 1 << 61 - size, rest) : rest + (u64(t) << 61 - size);
     }
     return carry;
   }
@@ -98,11 +113,14 @@ struct Chunk {
   INLINE void set(int j, Digit digit, const WordWeight *, const Weight &) { digits[j] = digit; }
   INLINE Digit digit(int j, const WordWeight *, const Weight &) const { return digits[j]; }
 
-  // Digits are below 2^44 in size, so adding Q61, or Q31 2^14, makes them positive.
+  // Digits are below 2^44 in size, so adding Q61 makes them positive and leaves them reduced.
   INLINE Point weighted(int lane, const WordWeight *words, const Weight &cell) const {
     const auto weigh = [&](int j) {
-      const Rotation left = added(cell.forward, words[j].rotation, wraps(words[j], cell));
-      return rotated({digits[j] + Q61, narrowed_short(digits[j] + (u64(Q31) << 14)), 0, 1}, left.wide, left.narrow);
+      const Rotation left = rotation(words[j], cell);
+      const Halves digit(digits[j]);
+      const u32 narrow = settled(__funnelshift_r(digit.low, digit.high, 31), SIGNED) + (digit.low & Q31);
+      return Real{rotated_wide(digits[j] + Q61, left.wide), rotated_narrow(settled(narrow, SUMMED), left.narrow), 0, 1,
+                  SETTLED};
     };
     return {weigh(2 * lane), weigh(2 * lane + 1)};
   }

@@ -3,8 +3,9 @@
 #pragma once
 #include "tile.cuh"
 
-// Exact arithmetic takes four times the instructions, and unrolled it would wait on the instruction cache. So there
-// rounds and lanes are loops, points pass through shared memory between them, and equal stages share their code.
+// Exact arithmetic takes four times the instructions, and unrolled its two passes would overflow the instruction cache.
+// So there rounds and lanes are loops, points pass through shared memory between them, and equal stages share their
+// code.
 constexpr bool COMPACT = EXACT;
 #if EXACT
 #define SHARED_CODE __device__ __noinline__
@@ -48,11 +49,11 @@ template <int R> struct Powers {
     dft<R, SIGN>(x);
   }
 
-  // The inverse of down<SIGN>, times R. Where twiddles are UNITARY these are the same powers; else their inverses.
+  // The inverse of down<SIGN>, times R.
   template <int SIGN> INLINE void up(Point (&x)[R]) const {
     dft<R, -SIGN>(x);
     UNROLLED for (int i = 1; i < R; i++)
-      x[i] = x[i] * (UNITARY ? conjugate(of[i]) : of[i]);
+      x[i] = x[i] * conjugate(of[i]);
   }
 };
 
@@ -64,14 +65,17 @@ template <int R> struct Slots {
     UNROLLED for (int i = 0; i < R; i++)
       x[i] = (tile() + first + i * step).read(Plain());
   }
+  INLINE void read_unreduced(Point (&x)[R]) const {
+    read(x);
+    UNROLLED for (Point &point : x)
+      point = unreduced(point);
+  }
   INLINE void write(const Point (&x)[R]) const {
     UNROLLED for (int i = 0; i < R; i++)
       (tile() + first + i * step).write(Plain(), x[i]);
   }
   template <int SIGN> INLINE void read_down(const Powers<R> &twiddles, Point (&x)[R]) const {
-    read(x);
-    UNROLLED for (Point &point : x)
-      point = unreduced(point);
+    read_unreduced(x);
     twiddles.template down<SIGN>(x);
   }
   template <int SIGN> INLINE void write_up(const Powers<R> &twiddles, Point (&x)[R]) const {
@@ -84,15 +88,33 @@ template <int R> struct Slots {
     if constexpr (DOWN) read_down<SIGN>(twiddles, x), write(x);
     else read(x), write_up<SIGN>(twiddles, x);
   }
+  // With no twiddles.
+  template <int SIGN, bool DOWN> INLINE void in_place() const {
+    Point x[R];
+    DOWN ? read_unreduced(x) : read(x);
+    dft<R, DOWN ? SIGN : -SIGN>(x);
+    UNROLLED for (Point &point : x)
+      point = DOWN ? point : reduced(point);
+    write(x);
+  }
 };
+
+// An odd first stage takes one row of each sheet, so threads can have its rows in the order of memory: 0, the
+// middle one, 1, -1, 2, -2 and so on.
+INLINE u32 in_memory_order(u32 item) {
+  const u32 slot = item / LANES % SHEET_ROWS;
+  const u32 row = slot % 2 == 0 ? slot / 2 : slot == 1 ? SHEET_ROWS / 2 : SHEET_ROWS - slot / 2;
+  return item + (row - slot) * LANES;
+}
 
 // One lane's butterfly in a stage before the last.
 template <int STAGE> struct Butterfly : Slots<radix(STAGE)> {
-  static constexpr int R = radix(STAGE), SPAN = span(STAGE), GROUPS = groups(STAGE), COUNT = LANES * LENGTH / R;
+  static constexpr int R = radix(STAGE), SPAN = span(STAGE), GROUPS = sheet_groups(STAGE), COUNT = LANES * LENGTH / R;
   static constexpr int STEP = SPAN / LAST_RADIX * CELL_SLOTS, TWIDDLES_BEFORE = twiddles_before(STAGE);
   u32 lane, offset, group;
 
   INLINE Butterfly(u32 item) {
+    if (STAGE == 0 && ODD_STAGES) item = in_memory_order(item);
     const u32 within = STAGE ? item % (LANES * SPAN) : item;
     lane = item % LANES, offset = within / LANES, group = STAGE ? item / (LANES * SPAN) : 0;
     this->first = group * (R * STEP) + within + within / (LANES * LAST_RADIX) * (CELL_SLOTS - LANES * LAST_RADIX);
@@ -101,44 +123,51 @@ template <int STAGE> struct Butterfly : Slots<radix(STAGE)> {
 };
 typedef Butterfly<0> Outer;  // the stage that meets global memory
 
-INLINE Slots<LAST_RADIX> cell_lane(u32 cell, u32 lane) { return {cell * CELL_SLOTS + lane, LANES}; }
+// Where a thread finds its cell. With sheets, each lane lies in that of its own points, the first of which is `point`;
+// and as a sheet's frequencies are the cell's modulo a power of two, output j is in slot j SHEETS.
+struct CellSlots {
+  u32 cell, point = 0;
 
-template <int SIGN, bool DOWN> INLINE void cell_in_place(u32 cell, const Powers<LAST_RADIX> &twiddles) {
+  INLINE Slots<LAST_RADIX> lane(u32 lane) const {
+    return {(ODD_STAGES ? sheet_start(point + lane) + cell % SHEET_CELLS : cell) * CELL_SLOTS + lane, LANES};
+  }
+  static constexpr int slot(int j) { return j * (CELLS / SHEET_CELLS) % LAST_RADIX; }
+};
+
+template <int SIGN, bool DOWN> INLINE void cell_in_place(CellSlots cell, const Powers<LAST_RADIX> &twiddles) {
   LOOPED for (u32 lane = 0; lane < LANES; lane++)
-    cell_lane(cell, lane).in_place<SIGN, DOWN>(twiddles);
+    cell.lane(lane).in_place<SIGN, DOWN>(twiddles);
 }
 
 // Takes a cell down through the last stage, into registers.
-template <int SIGN> INLINE void cell_down(u32 cell, const Powers<LAST_RADIX> &twiddles, Cell &x) {
-  if constexpr (COMPACT) {
-    cell_in_place<SIGN, true>(cell, twiddles);
-    UNROLLED for (int lane = 0; lane < LANES; lane++) {
-      cell_lane(cell, lane).read(x[lane]);
-      UNROLLED for (Point &point : x[lane])
-        point = unreduced(point);
-    }
-  } else {
-    UNROLLED for (int lane = 0; lane < LANES; lane++)
-      cell_lane(cell, lane).read_down<SIGN>(twiddles, x[lane]);
+template <int SIGN> INLINE void cell_down(CellSlots cell, const Powers<LAST_RADIX> &twiddles, Cell &x) {
+  if (COMPACT) cell_in_place<SIGN, true>(cell, twiddles);
+  UNROLLED for (int lane = 0; lane < LANES; lane++) {
+    Point slots[LAST_RADIX];
+    COMPACT ? cell.lane(lane).read_unreduced(slots) : cell.lane(lane).read_down<SIGN>(twiddles, slots);
+    UNROLLED for (int j = 0; j < LAST_RADIX; j++)
+      x[lane][j] = slots[cell.slot(j)];
   }
 }
 
 // Takes a cell back up; fill(lane, points) gives each lane, from the last to the first.
-template <int SIGN, class Fill> INLINE void cell_up(u32 cell, const Powers<LAST_RADIX> &twiddles, const Fill &fill) {
+template <int SIGN, class Fill>
+INLINE void cell_up(CellSlots cell, const Powers<LAST_RADIX> &twiddles, const Fill &fill) {
   UNROLLED for (int lane = LANES - 1; lane >= 0; lane--) {
-    Point x[LAST_RADIX];
+    Point x[LAST_RADIX], slots[LAST_RADIX];
     fill(lane, x);
-    if constexpr (COMPACT) cell_lane(cell, lane).write(x);
-    else cell_lane(cell, lane).write_up<SIGN>(twiddles, x);
+    UNROLLED for (int j = 0; j < LAST_RADIX; j++)
+      slots[cell.slot(j)] = x[j];
+    COMPACT ? cell.lane(lane).write(slots) : cell.lane(lane).write_up<SIGN>(twiddles, slots);
   }
-  if constexpr (COMPACT) cell_in_place<SIGN, false>(cell, twiddles);
+  if (COMPACT) cell_in_place<SIGN, false>(cell, twiddles);
 }
 
 // Between the last two stages. If a group has as many cells as it has threads in the stage before, and these lie in
 // one warp, they exchange points only among themselves.
 INLINE void cell_barrier() {
   constexpr int TEAM = LANES * LAST_RADIX, RADIX_BEFORE = radix(LAST - 1);
-  if constexpr (UNITARY && LAST > 1 && RADIX_BEFORE == TEAM && 32 % TEAM == 0) __syncwarp();
+  if constexpr (!ODD_STAGES && LAST > 1 && RADIX_BEFORE == TEAM && 32 % TEAM == 0) __syncwarp();
   else __syncthreads();
 }
 
@@ -156,17 +185,22 @@ template <class Prepare, class Work> INLINE void each_cell(const Prepare &prepar
   }
 }
 
-// A butterfly whose twiddles are staged, `stride` apart from entry `first` on.
-template <int R, int SIGN, bool DOWN> SHARED_CODE void staged_butterfly(Slots<R> slots, u32 first, u32 stride) {
+// A butterfly whose twiddles are staged, from entry `first` on.
+template <int R, int SIGN, bool DOWN> SHARED_CODE void staged_butterfly(Slots<R> slots, u32 first) {
   Powers<R> twiddles;
-  twiddles.fill([&](int i) { return (staged_twiddles() + first + (i - 1) * stride).read_factor(Plain()); });
+  twiddles.fill([&](int i) { return (staged_twiddles() + first + (i - 1)).read_factor(Plain()); });
   slots.template in_place<SIGN, DOWN>(twiddles);
 }
 
 template <int STAGE, int SIGN, bool DOWN> INLINE void inner_stage() {
   typedef Butterfly<STAGE> Inner;
   share<Inner::COUNT>([](Inner butterfly, bool) {
-    staged_butterfly<Inner::R, SIGN, DOWN>(butterfly, Inner::TWIDDLES_BEFORE + butterfly.group, Inner::GROUPS);
+    if constexpr (STAGE <= ODD_STAGES) {
+      butterfly.template in_place<SIGN, DOWN>();
+    } else {
+      const u32 group = ODD_STAGES ? butterfly.group % Inner::GROUPS : butterfly.group;
+      staged_butterfly<Inner::R, SIGN, DOWN>(butterfly, Inner::TWIDDLES_BEFORE + group * (Inner::R - 1));
+    }
   });
 }
 
