@@ -21,7 +21,7 @@ def roundoff_deviation(engine: str, exponent: int, length: int) -> float:
         # Unequal word sizes and weights make that up to 2^0.8 times larger; the modulus is 2^92.
         return float(2 ** (2 * exponent / length + 0.8 - 92) * math.sqrt(2 * length) / 12)
     scale = _ROUNDOFF_SCALE[engine]
-    if engine == "cufft":  # its long transforms lose accuracy faster than the formula says
+    if engine == "cufft":  # some of its long transforms lose accuracy faster than the formula says
         scale += 0.3 * max(0, math.log2(length) - 22)
     return float(2 ** (scale + 2 * exponent / length) * math.sqrt(length * math.log2(max(length, 2))))
 
