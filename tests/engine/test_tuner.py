@@ -75,6 +75,19 @@ def test_the_winner_serves_every_exponent_of_its_size_without_a_word(bench):
     assert (bench.trials, bench.said) == ([], [])
 
 
+def test_a_runner_up_can_win_by_drawing_its_tiles_the_other_way_and_is_remembered(bench):
+    bench.choose()
+    runner_up = bench.trials[3].plan
+    other_way = replace(runner_up, draws=not runner_up.draws)
+    tuning_file().unlink()
+    bench.trials.clear()
+    usual = bench.time_squaring
+    bench.time_squaring = lambda *arguments: 30.0 if bench.trials[-1].plan == other_way else usual(*arguments)
+    assert bench.choose().plan == other_way
+    bench.trials.clear()
+    assert (bench.choose().plan, bench.trials) == (other_way, [])
+
+
 def test_another_card_or_version_tunes_afresh(bench, monkeypatch):
     bench.choose()
     each = len(bench.trials)

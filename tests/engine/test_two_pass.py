@@ -17,7 +17,7 @@ from tests.engine.variants import WithMacros
 SHAPES = {
     "warp barrier, several rounds": ("fused", 19.1, Plan(Pass((3, 16, 8), 32, 1), Pass((5, 4, 2), 64, 2))),
     "four lanes, three passes, short words": ("fused", 7.1, Plan(Pass((7, 4), 32, 1, 4), Pass((6, 4), 32, 1), 3)),
-    "exact, drawn tiles": ("ntt", 40.1, Plan(Pass((2, 8, 4), 32, 1), Pass((4, 4, 2), 64, 2))),
+    "exact, one sheet": ("ntt", 40.1, Plan(Pass((2, 8, 4), 32, 1), Pass((4, 4, 2), 64, 2))),
     "exact, nine sheets": ("ntt", 33.1, Plan(Pass((9, 2, 4, 4), 64, 1, odd_stages=1), Pass((2, 4), 32, 2))),
     "exact, two odd stages, four lanes, three passes, short words": (
         "ntt",
@@ -28,10 +28,11 @@ SHAPES = {
 }
 
 
+@pytest.mark.parametrize("draws", [False, True])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_arithmetic_matches_gmpy2(gpu, shape):
+def test_arithmetic_matches_gmpy2(gpu, shape, draws):
     name, bits, plan = SHAPES[shape]
-    plan = replace(plan, kept=20, lookahead=30_000, lingers=True, stagger=100)
+    plan = replace(plan, kept=20, lookahead=30_000, lingers=True, stagger=100, draws=draws)
     assert_arithmetic_is_right(TwoPassEngine(gpu, ARITHMETICS[name], plan, int(bits * plan.length) | 1))
 
 
@@ -45,10 +46,11 @@ def test_carries_cross_whatever_the_number_and_order_of_resident_blocks(resident
 
 @pytest.mark.parametrize(("launched", "resident"), [(2, 1), (5, 3), (100, 9)])
 def test_drawn_rows_are_each_squared_once_whatever_the_number_of_blocks(launched, resident):
-    name, bits, plan = SHAPES["exact, drawn tiles"]
+    name, bits, plan = SHAPES["exact, one sheet"]
     gpu = EmulatedGpu(resident=resident)
     gpu.hardware = replace(gpu.hardware, multiprocessors=100)
     gpu.resident_blocks = lambda *_: launched
+    plan = replace(plan, draws=True)
     assert_arithmetic_is_right(TwoPassEngine(gpu, ARITHMETICS[name], plan, int(bits * plan.length) | 1))
 
 

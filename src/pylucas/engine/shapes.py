@@ -90,8 +90,8 @@ def _field_column_layouts(shape: Pass, room: int) -> list[Pass]:
     """Give a block a thread for each cell, or for each butterfly that meets memory, or for each two of those."""
     if shape.lanes == 2:
         most_warps = 20 if 8 in shape.radices[shape.odd_stages + 1 :] else 24  # that radix holds seven twiddles
-    else:
-        most_warps = 20 if shape.cells > 16 * WARP else 16
+    else:  # 20 spill a little, and pay only by saving a round
+        most_warps = 20 if 16 * WARP < shape.cells <= 20 * WARP else 16
     wanted = {-(-items // WARP) for items in (shape.cells, shape.stage_items[0], shape.stage_items[0] // 2)}
     if shape.cells > most_warps * WARP:
         wanted = {16, 20}

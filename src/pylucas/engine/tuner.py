@@ -25,6 +25,7 @@ FORMAT = 1
 
 _COMPILING_SHARE = 0.6
 _CANDIDATES = 12
+_FINALISTS = 3
 _TIMING_SECONDS = 0.05
 _CHECKED_ITERATIONS = 11
 _CACHE_VARIANTS = ((0.6, 1), (1.4, 1), (1, 0), (1, 0.6), (1, 1.5))
@@ -72,9 +73,9 @@ def _lopsidedness(plan: Plan) -> float:
 
 
 def _second(engine: str, plans: list[Plan]) -> Plan:
-    """Return the likeliest rival of a matrix's first plan: with the fewest threads, or for `ntt`, with other rows."""
+    """Return the first plan's likeliest rival: with the fewest threads, or for `ntt`, with other row blocks."""
     if engine == "ntt":
-        return next((plan for plan in plans if plan.rows.radices != plans[0].rows.radices), plans[0])
+        return next((plan for plan in plans if plan.rows.threads != plans[0].rows.threads), plans[0])
     alike = (plan for plan in plans if plan.radices == plans[0].radices)
     return min(alike, key=lambda plan: plan.columns.threads + plan.rows.threads)
 
@@ -85,7 +86,9 @@ def _race(gpu: Gpu, exponent: int, candidates: list[Recipe], listener: Listener)
     trials = _Trials(gpu, exponent, listener, deadline)
     for recipe in _compiled(gpu, exponent, candidates, listener):
         trials.run(recipe)
-    for recipe in _variants(trials.agreeing()[0]):
+    for recipe in _other_drawing(trials.agreeing()[:_FINALISTS]):
+        trials.run(recipe)
+    for recipe in _cache_variants(trials.agreeing()[0]):
         trials.run(recipe)
     agreeing = trials.agreeing()
     for recipe in trials.residues.keys() - agreeing:
@@ -106,15 +109,19 @@ def _compiled(gpu: Gpu, exponent: int, candidates: list[Recipe], listener: Liste
             yield recipe
 
 
-def _variants(recipe: Recipe) -> list[Recipe]:
-    """Return the recipe with other settings that need no compiling."""
+def _other_drawing(recipes: list[Recipe]) -> list[Recipe]:
+    """Whether drawing tiles pays depends on where the card puts the blocks, which no estimate knows."""
+    return [replace(each, plan=replace(each.plan, draws=not each.plan.draws)) for each in recipes if each.plan]
+
+
+def _cache_variants(recipe: Recipe) -> list[Recipe]:
     plan = recipe.plan
     if plan is None:
         return []
     plans = {
         replace(plan, kept=min(64, round(plan.kept * kept)), lookahead=round(plan.lookahead * ahead))
         for kept, ahead in _CACHE_VARIANTS
-    } | {replace(plan, lingers=not plan.lingers), replace(plan, draws=not plan.draws)}
+    } | {replace(plan, lingers=not plan.lingers)}
     return [replace(recipe, plan=variant) for variant in plans - {plan}]
 
 
@@ -164,8 +171,8 @@ def _recall(name: str, gpu: Gpu, candidates: list[Recipe]) -> Recipe | None:
     """A file only ever selects among the candidates, so that no damage to it can give an unsound plan."""
     with suppress(ValueError, TypeError, KeyError, RecursionError):
         stored = {"draws": False} | json.loads(cache.recall(name))  # a file may leave that key out
-        for recipe in candidates:
-            for variant in (recipe, *_variants(recipe)):
+        for recipe in candidates + _other_drawing(candidates):
+            for variant in (recipe, *_cache_variants(recipe)):
                 timed = replace(variant, microseconds=float(stored["microseconds"]))
                 if _record(gpu, timed) == stored and 0 < timed.microseconds < 1e9:
                     return timed
