@@ -1,8 +1,9 @@
 """The ways to lay one pass on a card: radices, threads and blocks that fit its shared memory and registers."""
 
 import itertools
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 
@@ -15,19 +16,24 @@ FIELD_RADICES = (2, 4, 8)
 ODD_FIELD_STAGES = ((), (3,), (7,), (9,), (7, 3), (9, 7))
 _STATIC_SHARED_BYTES = 64
 
+# For each number of points in a cell, the fewest and the most points of the tiles in which it pays.
+_FIELD_COLUMN_CELLS = {4: (0, 2048), 8: (0, math.inf)}
+_FIELD_ROW_CELLS = {4: (0, 1024), 8: (0, math.inf), 16: (4096, math.inf)}
+
 
 @cache
 def column_shapes(hardware: Hardware, exact: bool, point_bytes: int, lanes: int) -> dict[int, list[Pass]]:
     """Return the shapes that fit, by their length."""
     if exact:
-        return _fitting(hardware, point_bytes, _field_shapes(lanes, ODD_FIELD_STAGES, (4, 8)), _field_column_layouts)
+        shapes = _field_shapes(lanes, ODD_FIELD_STAGES, _FIELD_COLUMN_CELLS)
+        return _fitting(hardware, point_bytes, shapes, _field_column_layouts)
     return _fitting(hardware, point_bytes, _double_shapes(lanes), _double_layouts)
 
 
 @cache
 def row_shapes(hardware: Hardware, exact: bool, point_bytes: int) -> dict[int, list[Pass]]:
     if exact:
-        return _fitting(hardware, point_bytes, _field_shapes(2, [()], (4, 8, 16)), _field_row_layouts)
+        return _fitting(hardware, point_bytes, _field_shapes(2, [()], _FIELD_ROW_CELLS), _field_row_layouts)
     return column_shapes(hardware, exact, point_bytes, 2)
 
 
@@ -43,13 +49,14 @@ def _fitting(
     return dict(fitting)
 
 
-def _field_shapes(lanes: int, odd_choices: Iterable[tuple[int, ...]], cells: tuple[int, ...]) -> Iterator[Pass]:
-    """Cells of 4 points pay only in small tiles, and of 16 in large ones. A radix of 2 comes only first or last."""
+def _field_shapes(
+    lanes: int, odd_choices: Iterable[tuple[int, ...]], cells: Mapping[int, tuple[float, float]]
+) -> Iterator[Pass]:
+    """A radix of 2 is worth a stage only as the first or the last."""
     for odd, first, stages in itertools.product(odd_choices, FIELD_RADICES, range(3)):
-        for inner, cell in itertools.product(itertools.product((4, 8), repeat=stages), cells):
+        for inner, (cell, (fewest, most)) in itertools.product(itertools.product((4, 8), repeat=stages), cells.items()):
             shape = Pass((*odd, first, *inner, cell // lanes), WARP, 1, lanes, len(odd))
-            points = lanes * shape.length
-            if cell == 8 or (points >= 4096 if cell == 16 else points <= 2048 and lanes == 2):
+            if cell > lanes and fewest <= lanes * shape.length <= most:
                 yield shape
 
 
