@@ -7,12 +7,12 @@ import pytest
 
 from pylucas.device.compiler import compile_program
 from pylucas.engine import cufft
-from pylucas.engine.fields import Fields
 from pylucas.engine.plan import Pass, Plan
 from pylucas.engine.planner import FIELD_LAYERS
-from pylucas.engine.recipe import Recipe, automatic_recipes
+from pylucas.engine.recipe import ARITHMETICS, Recipe, automatic_recipes
 from pylucas.engine.two_pass import programs
 from tests.engine.variants import CARDS
+from tests.support import soak_count
 
 pytest.importorskip("cupy")
 
@@ -44,8 +44,11 @@ def test_a_card_newer_than_the_compiler_gets_ptx():
 
 
 def loop_programs(card, engine):
-    programs = automatic_recipes(CARDS[card], engine, 136279841)[0].programs(136279841, multiplying=False)
-    return [program for program in programs if program.kernels != ("end_columns",)]
+    """Any third pass gets a small radix, which compiles far sooner."""
+    plan = automatic_recipes(CARDS[card], engine, 136279841)[0].plan
+    smaller = replace(plan, layers=min(plan.layers, 4))
+    needed = programs(ARITHMETICS[engine], smaller, 136279841 * smaller.length // plan.length)
+    return [program for program in needed if program.kernels != ("end_columns",)]
 
 
 @pytest.mark.parametrize("card", ["64 KB", "99 KB"])
@@ -54,10 +57,14 @@ def test_the_integer_engine_has_no_double_precision_in_its_loop(card):
         assert ".f64" not in compile_program(program, CARDS[card].architecture).ptx
 
 
+@pytest.mark.soak
+@pytest.mark.skipif(soak_count(True, False), reason="takes two minutes to compile; `make soak` runs it")
 def test_the_largest_exact_butterfly_stays_in_registers():
     """Were it not all inlined, its points would take 3 KB of stack and its pass ten times as long."""
     plan = replace(THREE_PASSES["ntt"], layers=max(FIELD_LAYERS))
-    [program] = [each for each in programs(Fields(), plan, 37 * plan.length) if "split_layers" in each.kernels]
+    [program] = [
+        each for each in programs(ARITHMETICS["ntt"], plan, 37 * plan.length) if "split_layers" in each.kernels
+    ]
     assert max(map(int, re.findall(r"(\d+) bytes stack frame", compile_program(program, 75).log))) < 500
 
 
