@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from pylucas.files import cudalucas_format
+from pylucas.service.instances import read_statuses
 from tests.service.plants import plant
 from tests.service.process import append, lucas_res64, prp_res64, results, wait_until, write_ini
 
@@ -166,6 +167,7 @@ def test_a_folder_that_vanishes_and_returns(folder, start, line, judge, leaves_m
     shutil.rmtree(away)
     service.wait_for("No work is left")
     assert results(folder) == [(4441, judge(4441), None), (1009, lucas_res64(1009), None)]
+    wait_until(lambda: any(status.running for status in read_statuses(folder)))  # its claim is renewed at a retry
     assert "already running" in start().finish(status=2)
     assert sum("has vanished" in warning for warning in service.warnings) == 1
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import pytest
 
@@ -120,12 +121,36 @@ def test_a_resumed_test_knows_the_age_of_its_checkpoint(folder, start):
     assert status.checkpoint_time == 1e9
 
 
+def has_published_idleness(folder):
+    """Then no write is under way, and none is due for some seconds."""
+    written = [*folder.glob(".pylucas-status-*.json"), *folder.glob("pylucas.prom")]
+    is_quiet = len(written) == 2 and all(time.time() - path.stat().st_mtime > 0.5 for path in written)
+    return is_quiet and [status.state for status in read_statuses(folder)] == ["idle"]
+
+
 def test_no_metrics_go_into_the_empty_folder_that_a_lost_mount_leaves(folder, start):
     write_ini(folder, MetricsFile="pylucas.prom")
     service = start()
     service.wait_for("No work is left")
+    wait_until(lambda: has_published_idleness(folder))
     folder.rename(folder.parent / "away")
     folder.mkdir()
     service.wait_for("Warning: .*has vanished")
     service.stop()
     assert not list(folder.iterdir())
+
+
+def test_what_a_write_under_way_leaves_does_not_make_a_lost_mount_s_folder_pass_for_the_real_one(folder, start):
+    write_ini(folder, MetricsFile="pylucas.prom")
+    service = start()
+    service.wait_for("No work is left")
+    wait_until((folder / "pylucas.prom").exists)
+    empty = folder.parent / "empty"
+    empty.mkdir()
+    for name in "pylucas.prom", ".pylucas.prom.pylucas-tmp", next(folder.glob(".pylucas-status-*.json")).name:
+        (empty / name).touch()
+    folder.rename(folder.parent / "away")
+    empty.rename(folder)
+    service.wait_for("Warning: .*has vanished")
+    service.stop()
+    assert not (folder / ".pylucas-claims").exists()

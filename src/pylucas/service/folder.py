@@ -8,7 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pylucas.errors import RunError, UsageError, explain
+from pylucas.files.atomic import TEMPORARY_SUFFIX
 from pylucas.files.claims import CLAIMS_FILE, Claim, claim_exponent, claim_name
+from pylucas.service.instances import is_status_file
 from pylucas.states import Notices
 
 
@@ -21,6 +23,7 @@ class Folder:
         self._claims_file: tuple[int, int] | None = None
         self._lock = threading.RLock()
         self._are_enforced = True
+        self._disregarded: frozenset[Path] = frozenset()
         with refusing_to_start():
             self.path = Path.cwd()
             self._identity = _identity(self.path)
@@ -30,9 +33,13 @@ class Folder:
     def check_present(self) -> None:
         """Raise OSError if the folder has gone. A lost mount can leave an empty one, where writes would be lost."""
         identity = _identity(self.path)
-        if identity is None or (identity != self._identity and not any(self.path.iterdir())):
+        if identity is None or (identity != self._identity and all(map(self._is_stray, self.path.iterdir()))):
             raise OSError(errno.ESTALE, f"the folder {self.path} has vanished")
         self._identity = identity
+
+    def disregard(self, path: Path) -> None:
+        """Name a file that is rewritten so often that finding it does not show the folder to be the real one."""
+        self._disregarded |= {path}
 
     def claim(self, subject: int | str) -> bool:
         """Claim an exponent or a card, and return False if another instance has it."""
@@ -68,6 +75,10 @@ class Folder:
     def close(self) -> None:
         for subject in list(self._claims):
             self.release(subject)
+
+    def _is_stray(self, path: Path) -> bool:
+        """Whether a write that was under way when a mount went can have left this in the empty folder."""
+        return path in self._disregarded or is_status_file(path) or path.name.endswith(TEMPORARY_SUFFIX)
 
     def _take(self, subject: int | str) -> Claim | None:
         return claim_exponent(self.path, subject) if isinstance(subject, int) else claim_name(self.path, subject)

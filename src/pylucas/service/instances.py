@@ -73,6 +73,10 @@ class Queue:
     eta_seconds: float | None
 
 
+def is_status_file(path: Path) -> bool:
+    return path.name.startswith(_PREFIX)
+
+
 def save_status(folder: Path, status: Status) -> None:
     path = folder / f"{_PREFIX}{quote(status.instance, safe='')}{_SUFFIX}"
     write_atomically(path, json.dumps({"version": VERSION, **asdict(status)}).encode(), sync=False)

@@ -59,7 +59,7 @@ class Publisher(Worker):
                 Path(self._metrics_file).unlink()
         self._metrics_file = None
         if path is not None:
-            # A file in the empty folder that a lost mount leaves would make it pass for the real one.
+            self._context.folder.disregard(Path(path))
             is_inside = Path(path).is_relative_to(folder)
             write = partial(write_metrics, folder, snapshot)
             if self._context.troubles.attempt("write the metrics file", write, needs_folder=is_inside):
