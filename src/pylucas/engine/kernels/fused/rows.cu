@@ -30,7 +30,7 @@ struct Rows {
   INLINE u32 tiles() const { return all() / 2 + 1; }
   INLINE bool has_partner() const { return k != 0 && 2 * k != all(); }
   INLINE bool kept(u32 tile) const { return 128 * tile < matrix.kept * all(); }
-  INLINE Point factor(u32 entry) const { return spare_slots()[parity * FACTORS + entry]; }
+  INLINE Point factor(u32 entry) const { return (spare_slots() + parity * FACTORS)[entry]; }
   INLINE void next() { k = matrix.draws ? drawn_tile : k + gridDim.x, parity ^= 1; }
 
   template <int TEAM = THREADS> INLINE void fetch_factors(u32 tile, u32 half) const {
@@ -49,7 +49,7 @@ struct Rows {
   }
 
   // An entry of a stage's twiddles, which is for input i.
-  template <int STAGE> INLINE Point twiddle(u32 entry, u32 i) const {
+  template <int STAGE> INLINE Point twiddle(u64 entry, u32 i) const {
     constexpr int FACTORS_BEFORE = radix_sum(STAGE), TWIDDLES_BEFORE = twiddles_before(STAGE);
     return look_up(tables.twiddles + (TWIDDLES_BEFORE + entry)) * factor(FACTORS_BEFORE + i);
   }
@@ -59,7 +59,7 @@ struct Rows {
   }
 
   INLINE Powers<LAST_RADIX> cell_twiddles(u32 cell) const {
-    return Powers<LAST_RADIX>([&](int i) { return twiddle<LAST>((i - 1) * CELLS + cell, i); });
+    return Powers<LAST_RADIX>([&](int i) { return twiddle<LAST>((i - 1) * CELLS + u64(cell), i); });
   }
 
   template <int TEAM> INLINE void stage_twiddles() const {
@@ -86,7 +86,7 @@ struct Rows {
     const u32 first = start(butterfly.lane && k ? all() - k : k) +
                       (butterfly.offset >> lane_bits) * matrix.strip_points + (butterfly.offset & matrix.lanes - 1);
     UNROLLED for (int i = 0; i < Outer::R; i++)
-      visit(i, work + (first + i * step));
+      visit(i, work + first + u64(step) * i);
   }
 
   // DRAM likes long pieces: each of four consecutive tiles prefetches all four's rows, in a quarter of the strips.

@@ -40,17 +40,17 @@ template <int R> struct Powers {
   }
 };
 
-// The R slots of a butterfly.
+// The R slots of a butterfly. Adding `first` to the pointer lets the rest of each address be a constant.
 template <int R> struct Slots {
   u32 first, step;
 
   INLINE void read(Point (&x)[R]) const {
     UNROLLED for (int i = 0; i < R; i++)
-      x[i] = tile()[first + i * step];
+      x[i] = (tile() + first)[i * step];
   }
   INLINE void write(const Point (&x)[R]) const {
     UNROLLED for (int i = 0; i < R; i++)
-      tile()[first + i * step] = x[i];
+      (tile() + first)[i * step] = x[i];
   }
 };
 
