@@ -49,6 +49,24 @@ template <class T> INLINE T opaque(T value) {
   return value;
 }
 
+// Tells the compiler that a value will not be read again, so that its registers have been free since its last use.
+template <class T> INLINE void forget(T &value) {
+#ifdef __CUDA_ARCH__
+  UNROLLED for (int i = 0; i < sizeof value / 4; i++)
+    asm("" : "=r"(((u32 *)&value)[i]));
+#else
+  value = {};
+#endif
+}
+
+// Takes the next number from a counter that wraps to 0 after `last`. Only the block's first thread gets it.
+INLINE u32 draw_number(u32 *counter, u32 last) {
+  u32 drawn;
+  forget(drawn);
+  if (threadIdx.x == 0) drawn = atomicInc(counter, last);
+  return drawn;
+}
+
 // Returns when the previous kernel has ended, and only then lets the next one start: so at most two overlap.
 INLINE void await_previous_kernel() {
 #if ARCHITECTURE >= 900

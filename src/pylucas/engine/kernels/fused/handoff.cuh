@@ -15,7 +15,7 @@ struct Tickets {
   u32 tiles;
 
   // Drawing and announcing are apart, so that the atomic's latency is hidden. Announcing is a barrier.
-  INLINE u32 draw() const { return threadIdx.x ? 0 : atomicInc(counter, tiles + gridDim.x - 1); }
+  INLINE u32 draw() const { return draw_number(counter, tiles + gridDim.x - 1); }
   INLINE u32 announce(u32 drawn) const {
     __shared__ u32 ticket;
     if (threadIdx.x == 0) ticket = drawn;

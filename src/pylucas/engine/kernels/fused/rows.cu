@@ -41,9 +41,11 @@ struct Rows {
     });
   }
 
-  // For the first warp. Each tile draws once, so the last to do so wraps the counter to 0 for the next launch.
-  INLINE void draw() const {
-    if (threadIdx.x == 0) drawn_tile = gridDim.x + atomicInc(&control->drawn_tiles, tiles() - 1);
+  // Each tile draws once, so the last to do so wraps the counter to 0 for the next launch. The first warp announces the
+  // number a stage later, so that the atomic's latency is hidden.
+  INLINE u32 draw() const { return matrix.draws ? draw_number(&control->drawn_tiles, tiles() - 1) : 0; }
+  INLINE void announce(u32 drawn) const {
+    if (threadIdx.x == 0) drawn_tile = gridDim.x + drawn;
     __syncwarp();
     fetch_factors<32>(drawn_tile, !parity);
   }
@@ -118,13 +120,14 @@ struct Rows {
     __syncthreads();
     if (!matrix.draws) fetch_factors(k + gridDim.x, !parity);
     inner_stages_down<1>();
+    const u32 drawn = draw();
     each_cell([&](u32 cell) { return cell_twiddles(cell); },
               [&](u32 cell, const Powers<LAST_RADIX> &twiddles) {
                 Cell x;
                 cell_down<1>(cell, twiddles, x);
                 use(cell, x, twiddles);
               });
-    if (matrix.draws && threadIdx.x < 32) draw();
+    if (matrix.draws && threadIdx.x < 32) announce(drawn);
   }
 
   // From the last stage's output to the work array.
