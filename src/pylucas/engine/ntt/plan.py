@@ -16,6 +16,8 @@ POINT_BYTES = {1: 16, 2: 24}
 LARGEST_RADIX = 8
 _WORKING_REGISTERS = 74
 """What a butterfly needs."""
+_BLOCKS_THAT_HIDE_LOADS = 4
+"""With this many on a multiprocessor, the others have work for the time that one waits for its strip."""
 
 
 def registers(shape: Pass) -> int:
@@ -96,11 +98,12 @@ class NttPlan(TwoPassPlan):
 
     def column_program(self, exponent: int, triples: bool, role: ColumnRole) -> Program:
         """One kernel serves in every role, since measuring costs little here."""
+        has_room = fetching_registers(self.columns, self.fields) + _WORKING_REGISTERS <= registers(self.columns)
         macros = {
             "ODD_STAGES": len(self.odd_radices),
             "LONG_WORDS": int(tables.has_long_words(exponent, self.length)),
             "TRIPLES": int(triples),
-            "EARLY": int(fetching_registers(self.columns, self.fields) + _WORKING_REGISTERS <= registers(self.columns)),
+            "EARLY": int(has_room and self.columns.blocks < _BLOCKS_THAT_HIDE_LOADS),
             "DIGIT": "i64" if self.fields == 2 else "int",
         }
         return self._program("columns.cu", self.columns.macros() | macros, "carry_columns")

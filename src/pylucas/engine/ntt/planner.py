@@ -17,6 +17,8 @@ LAYERS = (2, 4, 8, 16, 32, 64)
 _ROW_LENGTHS = [1 << power for power in range(2, 12)]
 _MOST_THREADS = 512
 """On a multiprocessor, so that each has 128 registers."""
+_ROUND_OF_WARPS = 4 * WARP
+"""One for each of a multiprocessor's schedulers."""
 _MOST_FETCHING_REGISTERS = 96
 _MOST_LOPSIDED = 16
 
@@ -60,11 +62,13 @@ def _row_shapes(hardware: Hardware, width: int) -> list[Pass]:
 def _column_shapes(hardware: Hardware, radices: tuple[int, ...], fields: int) -> list[Pass]:
     """Give a block a thread for each item of its widest stage, or one in each field for each eight points.
 
-    A first stage of radix 3 is short, and takes several rounds.
+    The first may be rounded up, so that all schedulers have as many warps. A first stage of radix 3 is short, and takes
+    several rounds.
     """
     points = 2 * math.prod(radices)
     odd_items = (points // max(6, radix) for radix in radices if radix % 2 and radices[0] != 3)
-    choices = {max([points // 8, *odd_items]), 128 * math.ceil(points / 512)}
+    widest = max([points // 8, *odd_items])
+    choices = {widest, _ROUND_OF_WARPS * math.ceil(widest / _ROUND_OF_WARPS), _ROUND_OF_WARPS * math.ceil(points / 512)}
     shapes = _fitted(hardware, radices, choices, POINT_BYTES[fields])
     return [shape for shape in shapes if fetching_registers(shape, fields) <= _MOST_FETCHING_REGISTERS]
 

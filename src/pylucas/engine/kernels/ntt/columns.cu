@@ -86,11 +86,10 @@ struct Columns {
     });
   }
 
-  // This tells the compiler that the points' registers have been free since their last use.
   INLINE void fetch_nothing() {
     each_field([&](auto field) INLINED {
       UNROLLED for (auto &points : fetched(field))
-        points = {};
+        forget(points);
     });
   }
 
@@ -108,14 +107,14 @@ struct Columns {
     }
   }
 
-  // Where there are threads enough, each field has its own, in whole pairs of warps. That loads the schedulers more
-  // evenly.
+  // Where there are threads to spare, the first ones take the field modulo Q61 and the last ones the other, in whole
+  // pairs of warps. That loads the schedulers more evenly.
   template <int STAGE, bool DOWN> INLINE void inner_stage() const {
-    constexpr u32 ITEMS = items(STAGE), TEAM = (ITEMS + 63) / 64 * 64;
-    if constexpr (FIELDS == 2 && 2 * TEAM <= THREADS) {
+    constexpr u32 ITEMS = items(STAGE), SPARE = THREADS > ITEMS ? (THREADS - ITEMS) / 64 * 64 : 0;
+    if constexpr (FIELDS == 2 && SPARE > 0) {
       const u32 thread = opaque(threadIdx.x);
       if (thread < ITEMS) butterfly<STAGE, DOWN, Field61>(thread);
-      else if (thread - TEAM < ITEMS) butterfly<STAGE, DOWN, Field31>(thread - TEAM);
+      if (thread - SPARE < ITEMS) butterfly<STAGE, DOWN, Field31>(thread - SPARE);
     } else {
       share<ITEMS>([&](u32 item) INLINED {
         each_field([&](auto field) INLINED { butterfly<STAGE, DOWN, decltype(field)>(item); });
@@ -299,7 +298,7 @@ struct Carrying {
   }
 };
 
-// Where registers allow, a strip is fetched EARLY: before the one in hand goes back up.
+// Where it pays, a strip is fetched EARLY: before the one in hand goes back up.
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     carry_columns(Control *control, const void *twiddles, const RowWeight *rows, const StripWeights *strips,
                   i64 *handed, Chunk::Digits *parked, void *work, Ends<Chunk::Digits> ends, u32 shift) {

@@ -33,7 +33,8 @@ template <int K, class Z> INLINE auto times_eighth_root(Z a) {
 }
 
 // A table of twiddles has eight entries for each group of butterflies. Those of eight groups are interleaved, so that
-// neighbouring threads read neighbouring addresses.
+// neighbouring threads read neighbouring addresses. With opaque(), a group's entries share one address and differ by
+// constants.
 template <class Stored> INLINE auto table_entry(const Stored *table, u32 group, u32 i) {
-  return as_factor(__ldg(table + (group / 8 * 64 + group % 8) + 8 * i));
+  return as_factor(__ldg(opaque(table + (group / 8 * 64 + group % 8)) + 8 * i));
 }

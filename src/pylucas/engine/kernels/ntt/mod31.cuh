@@ -105,7 +105,8 @@ template <class Z> INLINE uint2 stored_conjugate_product(Z z, Factor<Field31> w)
 // a starts the sum of products, and the difference is 2 a less that.
 template <class Z> INLINE auto plus_and_minus(Gaussian<ProductSum31> a, Z z, Factor<Field31> w) {
   const Gaussian<ProductSum31> sum = plus_product(a, z, w);
-  const ProductSum31 re{2 * a.re.value - sum.re.value}, im{2 * a.im.value - sum.im.value};
+  const auto twice_minus = [](u64 x, u64 y) { return opaque(x - y) + x; };  // one sum of three terms, and no shift
+  const ProductSum31 re{twice_minus(a.re.value, sum.re.value)}, im{twice_minus(a.im.value, sum.im.value)};
   return list(gaussian(sum.re.total(), sum.im.total()), gaussian(re.total(), im.total()));
 }
 template <class Z> INLINE auto plus_and_minus(Z a, Z z, Factor<Field31> w) {

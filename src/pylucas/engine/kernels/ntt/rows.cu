@@ -25,6 +25,13 @@ typedef Butterfly<0> Outer;    // the stage that meets global memory
 typedef Butterfly<LAST> Cell;  // the last stage, in which a thread has both lanes
 static_assert(Cell::LANES == 2 && items(0) <= THREADS);
 
+// A thread has at most one item in a stage. One that has none gets the last, so that it can look up twiddles too.
+template <int STAGE> INLINE u32 own_item() {
+  static_assert(items(STAGE) <= THREADS);
+  const u32 thread = opaque(threadIdx.x);
+  return items(STAGE) < THREADS ? min(thread, u32(items(STAGE) - 1)) : thread;
+}
+
 struct Tables {
   const void *rows;   // TABLE_ENTRIES for each k
   const void *roots;  // w_LENGTH^f for each cell, then each sheet's root of odd order, which completes w_M^f
@@ -56,15 +63,14 @@ struct Traffic {
       else clear<FROM, TO>();
     }
 
-    // This tells the compiler that the points' registers have been free since their last use.
     template <int FROM = 0, int TO = PARTS> INLINE void clear() {
-      repeat<FROM * Outer::R / PARTS, TO * Outer::R / PARTS>([&](int i) { points[i] = {}; });
+      repeat<FROM * Outer::R / PARTS, TO * Outer::R / PARTS>([&](int i) { forget(points[i]); });
     }
   } in, out;
 
   template <int FROM, int TO = FROM + 1> INLINE void load() {
     in.each<FROM, TO>(
-        [&](int i, auto *place) { in.points[i] = {}, (decltype(*place))in.points[i] = load_passing(place); });
+        [&](int i, auto *place) { forget(in.points[i]), (decltype(*place))in.points[i] = load_passing(place); });
   }
   template <int FROM, int TO = FROM + 1> INLINE void store() {
     out.each<FROM, TO>([&](int i, auto *place) { store_passing(place, (decltype(*place))out.points[i]); });
@@ -77,6 +83,9 @@ template <class Field> struct RowTile {
   u32 number;
   Tables tables;
   void *work;
+
+  // The same tile. Its addresses and twiddles are worked out anew, where the compiler would keep and spill them.
+  INLINE RowTile afresh() const { return {opaque(number), tables, work}; }
 
   // Neighbouring tiles are neighbours in memory.
   INLINE u32 k() const { return number % (ROWS / 2 + 1); }
@@ -106,7 +115,7 @@ template <class Field> struct RowTile {
   // The first point of this thread's butterfly in the work array. The third pass leaves row `lowest` + SHEET_ROWS j in
   // a layer of its own.
   INLINE Stored *place() const {
-    const Outer butterfly(threadIdx.x);
+    const Outer butterfly(opaque(threadIdx.x));
     const u32 row = butterfly.lane ? (ROWS - k()) % ROWS : k(), lowest = row % SHEET_ROWS;
     const u32 strip = layer_of(lowest, row / SHEET_ROWS) * (LENGTH / 2) + butterfly.position / 2;
     const u32 in_strip = (sheet() * SHEET_ROWS + slot_of_row(lowest)) * 2 + butterfly.position % 2;
@@ -123,26 +132,38 @@ template <class Field> struct RowTile {
   // Takes the loaded tile down through all stages. For each cell it calls use(cell, a, b, twiddles of the last stage),
   // where a and b list the outputs of the lanes.
   template <class Use> INLINE void down(Traffic &traffic, const Use &use) const {
+    const auto inner_twiddles = [&](auto stage) INLINED {
+      constexpr int STAGE = decltype(stage)::value;
+      return twiddles<STAGE>(Butterfly<STAGE>(own_item<STAGE>()).group);
+    };
+    // Modulo Q31 a stage is too short to hide the wait for its twiddles, and there are registers for those of all.
+    constexpr bool AT_ONCE = Field::BITS == 31;
+    const auto first = twiddles<0>(0);
+    const auto later = tabulate<AT_ONCE ? LAST - 1 : 0>(
+        [&](auto before) INLINED { return inner_twiddles(Constant<decltype(before)::value + 1>()); });
     share<items(0)>([&](u32 item) INLINED {
       const Outer butterfly(item);
       Points<Field, Outer::R> x[1];
       UNROLLED for (int i = 0; i < Outer::R; i++)
         x[0].of[i] = swapped_if(butterfly.lane, traffic.in.at<Field>(i));
-      twiddles<0>(0).template down_in_place<1>(x[0]);
+      first.template down_in_place<1>(x[0]);
       butterfly.write(x);
     });
     traffic.store<1>();
     repeat<1, LAST>([&](auto stage) INLINED {
       constexpr int STAGE = decltype(stage)::value;
-      typedef Butterfly<STAGE> Inner;
-      const auto prepare = [&](u32 item) INLINED { return twiddles<STAGE>(Inner(item).group); };
-      share_prepared<STAGE>(prepare, [](u32 item, const auto &w) INLINED {
-        Inner(item).template in_place<Field>([&](auto &x) INLINED { w.template down_in_place<1>(x); });
+      Twiddles<Field, radix(STAGE)> w;
+      if constexpr (AT_ONCE) w = later[Constant<STAGE - 1>()];
+      else w = inner_twiddles(stage);
+      barrier_after<STAGE - 1>();
+      share<items(STAGE)>([&](u32 item) INLINED {
+        Butterfly<STAGE>(item).template in_place<Field>([&](auto &x) INLINED { w.template down_in_place<1>(x); });
       });
       traffic.store<1 + STAGE>();
     });
-    const auto prepare = [&](u32 cell) INLINED { return cell_twiddles(cell); };
-    share_prepared<LAST>(prepare, [&](u32 cell, const CellTwiddles &w) INLINED {
+    const CellTwiddles w = cell_twiddles(own_item<LAST>());
+    barrier_after<LAST - 1>();
+    share<items(LAST)>([&](u32 cell) INLINED {
       Points<Field, Cell::R> x[2];
       Cell(cell).read(x);
       const auto a = w.template down<1>(x[0]), i_b = w.template down<1>(x[1]);
@@ -191,7 +212,7 @@ template <class Field> struct RowTile {
       UNROLLED for (int i = 0; i < Outer::R; i++)
         traffic.out.at<Field>(i) = swapped_if(butterfly.lane, x[0].of[i]);
     });
-    traffic.out.aim(threadIdx.x < items(0) && (has_partner() || !Outer(threadIdx.x).lane) ? place() : nullptr);
+    traffic.out.aim(threadIdx.x < items(0) && (has_partner() || !Outer(opaque(threadIdx.x)).lane) ? place() : nullptr);
     traffic.store<0>();
   }
 
@@ -214,7 +235,7 @@ INLINE void row_pass(Control *control, Tables tables, void *work, bool returns, 
   const RowTile<Field31> first_narrow{turn < lighter ? turn : 2 * lighter + blockIdx.x, tables, work};
   Traffic traffic;
   const auto queue_up = [&](const auto &tile) INLINED {
-    if (FIELDS == 2 && sizeof *tile.table() == 16 && tile.number >= TILES) first_narrow.queue_up(traffic);
+    if (FIELDS == 2 && sizeof *tile.table() == 16 && tile.number >= TILES) first_narrow.afresh().queue_up(traffic);
     else tile.queue_up(traffic);
   };
   const auto each_tile = [&](auto tile, int extra) INLINED {
@@ -225,8 +246,7 @@ INLINE void row_pass(Control *control, Tables tables, void *work, bool returns, 
       if (tile.number < extra) next.number += extra;
       else next.number = tile.number < 2 * extra ? 2 * extra + blockIdx.x : tile.number + gridDim.x;
       queue_up(next);
-      tile.number = opaque(tile.number);  // or the twiddles of the way down would be kept, and spill
-      if (returns) tile.up(traffic);
+      if (returns) tile.afresh().up(traffic);
       else traffic.load<0, Traffic::PARTS>(), traffic.out.clear(), __syncthreads();
       tile = next;
     }

@@ -113,21 +113,6 @@ template <int COUNT, class Work> INLINE void share(const Work &work) {
   while (COUNT > THREADS && (item += THREADS) < COUNT);
 }
 
-// work(item, prepare(item)) for a stage's items, after the barrier that ends the stage before. A thread's first item is
-// prepared while it would wait.
-template <int STAGE, class Prepare, class Work> INLINE void share_prepared(const Prepare &prepare, const Work &work) {
-  constexpr u32 COUNT = items(STAGE);
-  u32 item = opaque(threadIdx.x);
-  auto prepared = prepare(COUNT < THREADS ? min(item, COUNT - 1) : item);
-  barrier_after<STAGE - 1>();
-  if (COUNT < THREADS && item >= COUNT) return;
-  LOOPED while (true) {
-    work(item, prepared);
-    if (COUNT <= THREADS || (item += THREADS) >= COUNT) return;
-    prepared = prepare(item);
-  }
-}
-
 // The same as share(), but unrolled: work(item, round) with a constant round, so that it can index registers.
 constexpr int rounds(int count) { return (count + THREADS - 1) / THREADS; }
 
