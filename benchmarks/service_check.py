@@ -221,7 +221,8 @@ def _seconds_until(service, pattern):
 
 
 def _peak_kilobytes(process):
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
+    """A child that has ended, such as a compiler, has no such line."""
+    return sum(map(int, re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())))
 
 
 def main():
