@@ -25,6 +25,7 @@ NTT_SHAPES = {
         40.1,
         NttPlan(Pass((9, 4, 4), 128, 1), Pass((8, 8, 4), 64, 2)),
     ),
+    "some threads with both fields": (38.1, NttPlan(Pass((3, 8, 4, 4), 192, 1), Pass((2, 2), 32, 1))),
     "two odd stages, two launches of layers, short words": (
         27.1,
         NttPlan(Pass((7, 3, 4, 2), 64, 12), Pass((2, 2), 32, 1), 16),
