@@ -22,6 +22,7 @@ from pylucas.factoring import job
 from pylucas.primality import prp
 from pylucas.primality.steps import PAUSE
 from pylucas.service import card
+from tests.primality.fakes import Card, FakeEngine
 from tests.support import REPOSITORY
 
 
@@ -53,6 +54,11 @@ def _before_squaring(hook):
 def _before_opening(hook):
     open_engine = card.open_engine
     replace("pylucas.service.card.open_engine", lambda *arguments: hook(*arguments) or open_engine(*arguments))
+
+
+def exact_engine():
+    """gmpy2 takes the CPU engine's place. It is many times as fast, for tests whose subject is not the arithmetic."""
+    replace("pylucas.engine.choose.CpuEngine", lambda exponent, length: FakeEngine(Card(), exponent, length))
 
 
 def slow(seconds=0.002, exponent=None):

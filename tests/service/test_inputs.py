@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from tests.service.faults import inject
 from tests.service.process import append, lucas_res64, patched, results, wait_until
 from tests.support import REPOSITORY
 
@@ -61,7 +62,8 @@ def test_work_file(folder, start, name):
     exponents, staying, warnings = WORK_FILES[name]
     source = INPUTS / f"worktodo-{name}.txt"
     shutil.copy(source, folder / "worktodo.txt")
-    service = start("--exit-when-idle", prelude=QUICK_SETTLING)
+    engine = "" if name == "unsupported-types" else inject("exact_engine()")  # the exact engine has no P-1
+    service = start("--exit-when-idle", prelude=QUICK_SETTLING + engine)
     assert service.finish().count("No work is left") == 1
 
     keys = re.findall(r"([0-9A-F]{32}), *(?:4K,|1,2,)?(\d+)", source.read_text().upper())
@@ -108,7 +110,7 @@ def test_ini(folder, start, name, is_saved_later):
     results_file, warnings = INIS[name]
     if not is_saved_later:
         shutil.copy(INPUTS / f"ini-{name}.ini", folder / "CUDALucas.ini")
-    service = start("--engine", "cpu")
+    service = start("--engine", "cpu", prelude=inject("exact_engine()"))
     service.wait_for("No work is left")
     if is_saved_later:
         shutil.copy(INPUTS / f"ini-{name}.ini", folder / "CUDALucas.ini")
