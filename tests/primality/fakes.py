@@ -85,16 +85,20 @@ class FakeEngine:
     def multiply(self, target, source):
         self.registers[target] = self._reduced(self.registers[target] * self.registers[source])
 
+    def subtract(self, target, source):
+        self.registers[target] = self._reduced(self.registers[target] - self.registers[source])
+
     def transform(self, slot, source):
         assert slot < self.card.free_memory
         self.slots[slot] = self.registers[source]
 
     def multiply_by_slots(self, target, terms):
-        for slot, _ in terms:
-            self.registers[target] = self._reduced(self.registers[target] * self.slots[slot])
+        for a, b in terms:
+            factor = self.slots[a] - (0 if b is None else self.slots[b])
+            self.registers[target] = self._reduced(self.registers[target] * factor)
 
-    def release_slots(self):
-        self.slots.clear()
+    def release_slots(self, first=0):
+        self.slots = {slot: value for slot, value in self.slots.items() if slot < first}
 
     def free_memory(self):
         return self.card.free_memory

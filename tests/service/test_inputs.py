@@ -62,8 +62,7 @@ def test_work_file(folder, start, name):
     exponents, staying, warnings = WORK_FILES[name]
     source = INPUTS / f"worktodo-{name}.txt"
     shutil.copy(source, folder / "worktodo.txt")
-    engine = "" if name == "unsupported-types" else inject("exact_engine()")  # the exact engine has no P-1
-    service = start("--exit-when-idle", prelude=QUICK_SETTLING + engine)
+    service = start("--exit-when-idle", prelude=QUICK_SETTLING + inject("exact_engine()"))
     assert service.finish().count("No work is left") == 1
 
     keys = re.findall(r"([0-9A-F]{32}), *(?:4K,|1,2,)?(\d+)", source.read_text().upper())
