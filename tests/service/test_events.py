@@ -1,6 +1,7 @@
 import json
 import shutil
 import sys
+from contextlib import suppress
 from types import SimpleNamespace
 from unittest import mock
 
@@ -99,7 +100,8 @@ def test_a_failing_command_is_reported_once_and_a_hung_one_is_ended(folder, star
 
 def command_lines(parent):
     for child in psutil.Process(parent).children(recursive=True):
-        yield " ".join(child.as_dict(["cmdline"])["cmdline"] or ()) if child.is_running() else ""
+        with suppress(psutil.NoSuchProcess):
+            yield " ".join(child.as_dict(["cmdline"])["cmdline"] or ())
 
 
 def test_a_nearly_full_disk_is_told_again_only_after_it_has_had_room(tmp_path):
