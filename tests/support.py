@@ -16,6 +16,10 @@ def soak_count(short, full):
     return full if os.environ.get("PYLUCAS_SOAK") == "1" else short
 
 
+STRIDE = soak_count(4 if IS_WINDOWS else 1, 1)
+"""Everything is slower under Wine, so there a long test of many alike cases takes only every fourth."""
+
+
 def insist(call, *arguments):
     """Call again, as a user would, if Windows refuses because pylucas is renaming or reading the file just then."""
     deadline = time.monotonic() + 30 * IS_WINDOWS

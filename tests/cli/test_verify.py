@@ -7,7 +7,8 @@ from pylucas.engine.cpu import CpuEngine
 from pylucas.errors import RunError
 from pylucas.files.saves.proof_file import write_proof
 from pylucas.states import Proof
-from tests.primality.fakes import prp_value, to_bytes
+from tests.exact_engine import to_bytes
+from tests.primality.fakes import prp_value
 from tests.primality.plain_proof import plain_middles
 from tests.support import soak_count
 

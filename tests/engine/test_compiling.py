@@ -13,6 +13,7 @@ from pylucas.engine.ntt.plan import NttPlan
 from pylucas.engine.recipe import automatic_recipes
 from pylucas.engine.two_pass import ColumnRole, Pass
 from tests.engine.variants import CARDS
+from tests.support import STRIDE
 
 pytest.importorskip("cupy")
 
@@ -34,7 +35,7 @@ def distinct(programs):
 
 
 @pytest.mark.parametrize("engine", SMALL)
-@pytest.mark.parametrize("newest", [False, True])
+@pytest.mark.parametrize("newest", [False, True][::STRIDE])
 def test_every_kernel_compiles(engine, newest):
     plan = SMALL[engine]
     for program in distinct(plan.programs(17 * plan.length + 1, list(Operation) if newest else [])):
@@ -63,7 +64,7 @@ def test_a_posing_card_gets_no_instruction_of_a_newer_one(pose, has_ampere):
         assert (of_ampere in own, of_ampere in posing) == (True, has_ampere)
 
 
-@pytest.mark.parametrize(("card", "engine"), [("64 KB", "ntt"), ("227 KB", "fused")])
+@pytest.mark.parametrize(("card", "engine"), [("64 KB", "ntt"), ("227 KB", "fused")][::STRIDE])
 def test_the_record_size_plan_hardly_spills_and_only_fused_has_double_precision(card, engine):
     hardware = CARDS[card]
     for program in loop_programs(automatic_recipes(hardware, engine, 136279841)[0].plan, 136279841):

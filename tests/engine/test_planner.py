@@ -11,6 +11,7 @@ from pylucas.engine.ntt.planner import ranked_plans
 from pylucas.engine.protocol import MAX_EXPONENT, MIN_EXPONENT
 from pylucas.engine.recipe import MEASURED_PLANS, automatic_recipes, recipes_at, usable_lengths
 from tests.engine.variants import CARDS
+from tests.support import STRIDE
 
 
 def test_from_1m_each_length_is_within_about_7_percent_of_the_last():
@@ -33,7 +34,7 @@ def test_the_lengths_leave_no_exponent_out(engine):
 @pytest.mark.parametrize("engine", ["fused", "ntt"])
 def test_every_length_to_a_billion_bits_has_plans_that_fit_the_card(card, engine):
     hardware = CARDS[card]
-    for length in ENGINES[engine].lengths():
+    for length in ENGINES[engine].lengths()[::STRIDE]:
         if (exponent := accuracy.max_exponent(engine, length)) > 10**9:
             break
         plans = [recipe.plan for recipe in recipes_at(hardware, engine, exponent, length)]

@@ -1,4 +1,4 @@
-"""An exact engine with slots, faults to inject into it, a loop that drives a run, and P-1 done the plain way."""
+"""Faults to inject into any operation of an exact engine, a loop that drives a run, and P-1 done the plain way."""
 
 import math
 import time
@@ -14,7 +14,7 @@ from pylucas.factoring.job import PMinus1
 from pylucas.factoring.records import FactoringRequest
 from pylucas.files.settings import Settings
 from pylucas.states import Notices
-from tests.primality.fakes import to_bytes
+from tests.exact_engine import ExactEngine
 
 COSTS = Costs(squaring_seconds=1e-4)
 SETTINGS = Settings()
@@ -43,77 +43,30 @@ class Card:
         return self.engine
 
 
-class FakeEngine:
-    name = "fake"
-    check_interval = 1
+class FakeEngine(ExactEngine):
     slot_bytes = SLOT_BYTES
 
     def __init__(self, card, request):
-        self.card, self.exponent, self.length = card, request.exponent, request.longer_than + 1024
-        self.differences = request.differences
-        self.modulus = mpz(2) ** self.exponent - 1
-        self.registers, self.slots = {}, {}
-        self.error = 0.0
+        super().__init__(request.exponent, request.longer_than + 1024)
+        self.card, self.differences = card, request.differences
 
-    def load(self, register, value):
-        assert len(value) == (self.exponent + 7) // 8
-        self._write("load", self.registers, register, mpz.from_bytes(value, "little"))
-
-    def read(self, register):
-        return to_bytes(self.registers[register] % self.modulus, self.exponent)
-
-    def square(self, register, count, shift=None):
-        assert (count, shift) == (1, 0)
-        self._write("square", self.registers, register, self.registers[register] ** 2 - 2)
-
-    def square_and_triple(self, register, count, bits):
-        assert 0 <= bits < 1 << count
-        for bit in f"{bits:0{count}b}":
-            self._write("squaring", self.registers, register, self.registers[register] ** 2 * 3 ** int(bit))
-
-    def multiply(self, target, source):
-        self._write("multiply", self.registers, target, self.registers[target] * self.registers[source])
-
-    def subtract(self, target, source):
-        self._write("subtract", self.registers, target, self.registers[target] - self.registers[source])
-
-    def copy(self, target, source):
-        self._write("copy", self.registers, target, self.registers[source])
+    def written(self, operation, values, index):
+        assert operation != "term" or self.differences
+        card = self.card
+        card.operations += 1
+        card.counts[operation] += 1
+        card.most_slots = max(card.most_slots, len(self.slots))
+        if fault := card.faults.pop(card.operations, card.always):
+            fault(self, values, index)
 
     def transform(self, slot, source):
         if slot not in self.slots and len(self.slots) >= self.card.real_slots:
             raise DoesNotFitError.on("fake card", self.exponent)
-        self._write("transform", self.slots, slot, self.registers[source])
-        self.card.most_slots = max(self.card.most_slots, len(self.slots))
-
-    def multiply_by_slots(self, target, terms):
-        assert terms
-        for a, b in terms:
-            assert b is None or self.differences
-            factor = self.slots[a] - (0 if b is None else self.slots[b])
-            self._write("slot" if b is None else "term", self.registers, target, self.registers[target] * factor)
-
-    def release_slots(self, first=0):
-        self.slots = {slot: value for slot, value in self.slots.items() if slot < first}
+        super().transform(slot, source)
 
     def free_memory(self):
         """A quarter of it is left for a desktop."""
         return self.card.slots * SLOT_BYTES * 4 // 3 + 1 - len(self.slots) * SLOT_BYTES
-
-    def roundoff(self):
-        error, self.error = self.error, 0.0
-        return error
-
-    def close(self):
-        self.registers.clear()
-
-    def _write(self, operation, values, index, value):
-        card = self.card
-        values[index] = ((value & self.modulus) + (value >> self.exponent)) % self.modulus
-        card.operations += 1
-        card.counts[operation] += 1
-        if fault := card.faults.pop(card.operations, card.always):
-            fault(self, values, index)
 
 
 def flip(engine, values, index):

@@ -11,9 +11,10 @@ from pylucas.factoring.records import Bounds, FactoringState, Power, Stage2State
 from pylucas.factoring.sequence import ACCUMULATOR
 from pylucas.files.settings import Settings
 from pylucas.primality.base import SuspectHardwareError
+from tests.exact_engine import to_bytes
 from tests.factoring.fakes import Card, drive, errors_in, flip, plain_exponent, roundoff, start, wipe
-from tests.primality.fakes import Heard, to_bytes
-from tests.support import soak_count
+from tests.primality.fakes import Heard
+from tests.support import STRIDE, soak_count
 
 EXPONENT, B1, B2 = 2309, 320, 3000
 FACTORS = (61636447,)
@@ -52,7 +53,7 @@ def test_a_run_goes_on_from_any_stop_with_any_memory():
         assert state.iteration == pytest.approx(stop, abs=0 if stop <= END_OF_STAGE_1 else 60)
         outcome = drive(begin(state), card.open)
         assert (outcome.factors, errors_in(outcome)) == (FACTORS, 0)
-        assert card.counts["squaring"] <= 1.6 * max(END_OF_STAGE_1 - stop, 0) + 140
+        assert card.counts["square_and_triple"] <= 1.6 * max(END_OF_STAGE_1 - stop, 0) + 140
 
 
 def test_snapshots_and_reports_between_any_two_batches_disturb_nothing():
@@ -85,7 +86,7 @@ def test_states_made_by_hand_are_resumed():
     stage_2 = Stage2State(B1, 1400, B2, base, to_bytes(1, EXPONENT), seal=0x26C2E6B2)
     card = Card()
     assert drive(begin(FactoringState(B1, power(END_OF_STAGE_1), None, stage_2)), card.open).factors == FACTORS
-    assert card.counts["squaring"] == 0
+    assert card.counts["square_and_triple"] == 0
 
 
 @pytest.mark.parametrize(
@@ -105,7 +106,7 @@ def test_stage_1_is_kept_when_the_range_of_stage_2_changes(saved, wanted, factor
     outcome = drive(begin(run.snapshot(), **wanted), card.open)
     assert outcome.factors == factors
     assert outcome.bounds == Bounds.of(B1, wanted.get("b2", B2), wanted.get("b2_start", 0))
-    assert card.counts["squaring"] < 70
+    assert card.counts["square_and_triple"] < 70
 
 
 def test_another_b1_starts_again_and_says_so():
@@ -204,7 +205,7 @@ def damaged_copies(record, generator):
 @pytest.mark.parametrize("b1", [B1, None])
 @pytest.mark.parametrize("iteration", [30, 256, 300, END_OF_STAGE_1, 850, None])
 def test_no_flipped_bit_in_a_saved_state_loses_the_factor(iteration, b1):
-    for state in damaged_copies(state_at(iteration), random.Random(iteration)):
+    for state in list(damaged_copies(state_at(iteration), random.Random(iteration)))[::STRIDE]:
         outcome = drive(begin(state, b1=b1))
         assert outcome.factors == FACTORS, state
         assert outcome.history.longer_than == 0
@@ -239,4 +240,4 @@ def test_a_state_of_stage_2_that_is_damaged_in_memory_costs_only_stage_2(name):
     object.__setattr__(run.snapshot().stage_2, name, to_bytes(12345, EXPONENT))
     assert drive(run, card.open).factors == FACTORS
     assert heard == ["M2309: the state of stage 2 is damaged. Going back to the end of stage 1."]
-    assert card.counts["squaring"] < 70
+    assert card.counts["square_and_triple"] < 70

@@ -15,7 +15,7 @@ from pylucas.factoring.job import PMinus1
 from pylucas.factoring.records import FactoringRequest
 from pylucas.states import Notices
 from tests.factoring.fakes import COSTS, Card, drive, errors_in, stage_of
-from tests.support import soak_count
+from tests.support import STRIDE, soak_count
 
 with (Path(__file__).parent / "pm1.csv").open() as file:
     ROWS = list(csv.DictReader(file))
@@ -48,7 +48,7 @@ def check_row(row, opener, costs=None):
     assert errors_in(outcome) == 0
 
 
-@pytest.mark.parametrize("row", rows(is_quick))
+@pytest.mark.parametrize("row", rows(is_quick)[::STRIDE])
 def test_small_rows_on_the_cpu(row):
     check_row(row, real("cpu"), COSTS)
 

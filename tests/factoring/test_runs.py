@@ -212,7 +212,7 @@ def test_with_no_room_for_two_values_stage_1_is_kept():
         drive(run, Card(real_slots=1).open)
     card = Card()
     assert drive(start(2251, 50, 200, state=run.snapshot()), card.open).factors == FACTORS_OF_2251
-    assert card.counts["squaring"] == 0
+    assert card.counts["square_and_triple"] == 0
 
 
 @pytest.fixture

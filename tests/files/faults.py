@@ -1,6 +1,7 @@
 """Kills and disk faults at a chosen call that changes the disk."""
 
 import errno
+import itertools
 import os
 import signal
 import traceback
@@ -9,7 +10,7 @@ from unittest import mock
 
 import pytest
 
-from tests.support import IS_WINDOWS
+from tests.support import IS_WINDOWS, STRIDE
 
 CHANGING_CALLS = ("write", "fsync", "replace", "rename", "link", "unlink", "mkdir", "rmdir")
 
@@ -98,3 +99,8 @@ def strikes(index, kind, action):
 
 
 KINDS = ("kill before", "kill after", "ENOSPC", "EIO")
+
+
+def call_numbers(kind):
+    """Count the calls at which to strike. Under Wine the kinds of fault share them out."""
+    return itertools.count(KINDS.index(kind) % STRIDE, STRIDE)

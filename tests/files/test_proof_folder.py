@@ -1,7 +1,6 @@
 """`ProofFolder` may change at any time, and no residue is lost."""
 
 import errno
-import itertools
 import os
 import shutil
 import time
@@ -14,7 +13,7 @@ from pylucas import system
 from pylucas.files.saves import gathering
 from pylucas.files.settings import Settings
 from pylucas.work.kinds import parse_line
-from tests.files.faults import KINDS, strikes
+from tests.files.faults import KINDS, call_numbers, strikes
 from tests.files.helpers import finish, names
 from tests.primality.fakes import Heard, drive
 from tests.primality.plain_proof import plain_middles
@@ -90,7 +89,7 @@ def test_residues_that_have_not_been_moved_yet_are_found_after_any_number_of_cha
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_fault_at_any_call_of_a_move_loses_no_residue(tmp_path, disks, kind):
-    for index in itertools.count():
+    for index in call_numbers(kind):
         (folder := tmp_path / str(index)).mkdir()
         save_at(open_job(folder, "a"), 600)
         if not strikes(index, kind, lambda folder=folder: open_job(folder, "b").store.residues.gatherer.push()):

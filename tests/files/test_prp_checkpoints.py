@@ -20,9 +20,10 @@ from pylucas.files.settings import Settings
 from pylucas.primality.cert import CertTest
 from pylucas.proof_points import proof_points
 from pylucas.states import Notices
+from tests.exact_engine import to_bytes
 from tests.files.faults import KINDS, strikes
 from tests.files.helpers import finish, names
-from tests.primality.fakes import Heard, drive, to_bytes
+from tests.primality.fakes import Heard, drive
 from tests.primality.plain_proof import plain_middles
 from tests.primality.runs import open_prp
 from tests.support import SAMPLES

@@ -14,7 +14,7 @@ from pylucas import system
 from pylucas.errors import BusyError
 from pylucas.files import atomic, rewrite
 from pylucas.work.kinds import parse_line
-from tests.files.faults import KINDS, strikes
+from tests.files.faults import KINDS, call_numbers, strikes
 from tests.files.helpers import ReadWorkFile, append, names, remove
 from tests.support import IS_WINDOWS, insist, soak_count
 
@@ -174,7 +174,7 @@ def test_a_fault_at_any_call_of_a_removal_loses_and_doubles_no_late_line(tmp_pat
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_fault_at_any_call_of_a_merge_loses_and_doubles_no_line(tmp_path, file_system, kind):
     path = tmp_path / "worktodo.txt"
-    for index in itertools.count():
+    for index in call_numbers(kind):
         path.write_bytes(b"Test=9689\n")
         (tmp_path / "worktodo.add").write_bytes(b"Test=9941\n# note\n")
         if not strikes(index, kind, ReadWorkFile(path).queue):

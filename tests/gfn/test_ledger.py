@@ -17,7 +17,7 @@ from pylucas.gfn.screen import Screen
 from pylucas.gfn.sieve import Batch
 from tests.files.faults import KINDS, strikes
 from tests.gfn.oracle import WINDOWS, P, lines
-from tests.support import SAMPLES
+from tests.support import SAMPLES, STRIDE
 
 FACTORS = WINDOWS[15, P, P + 10**9][:6]
 HEADER = "GFN Sieve for k^32768+1 [k == 2 to 2000000000]\n\n"
@@ -123,7 +123,7 @@ def test_a_lost_or_damaged_checkpoint_costs_nothing(checkpoint, written, capsys)
 @pytest.mark.parametrize("padding", ["", "\0" * 9])
 def test_a_file_torn_at_any_byte_of_its_header_or_a_line_is_mended(checkpoint, padding, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda _: None)
-    for size in [*range(1, len(HEADER) + 45), *range(len(WHOLE) - 45, len(WHOLE))]:
+    for size in [*range(1, len(HEADER) + 45), *range(len(WHOLE) - 45, len(WHOLE))][::STRIDE]:
         is_cut_unseen = WHOLE[size - 1] == "\n" and not padding
         if not (is_cut_unseen and checkpoint not in (None, K_START)):
             write_files(WHOLE[:size] + padding, checkpoint)

@@ -1,4 +1,4 @@
-"""An exact engine made of gmpy2, faults to inject, and a loop that drives a test as the service does."""
+"""Faults to inject into the squarings of an exact engine, and a loop that drives a test as the service does."""
 
 import itertools
 import math
@@ -10,9 +10,9 @@ from gmpy2 import jacobi, mpz
 
 from pylucas.engine.choose import open_engine
 from pylucas.engine.request import EngineRequest, Listener
-from pylucas.engine.words import residue_size
 from pylucas.files.settings import Settings
 from pylucas.states import Iterate, Notices
+from tests.exact_engine import ExactEngine, to_bytes
 
 DEFAULT_CHECKS = Settings()
 
@@ -45,77 +45,21 @@ class Card:
         return FakeEngine(self, exponent, self.lengths[-1])
 
 
-class FakeEngine:
-    name = "fake"
-    check_interval = 1
-    slot_bytes = 1
-
+class FakeEngine(ExactEngine):
     def __init__(self, card, exponent, length):
-        self.card, self.exponent, self.length = card, exponent, length
-        self.modulus = mpz(2) ** exponent - 1
-        self.registers, self.slots = {}, {}
-        self.error = 0.0
-        self.shift = None
+        super().__init__(exponent, length)
+        self.card = card
 
-    def load(self, register, value):
-        assert len(value) == residue_size(self.exponent)
-        assert 0 <= register < 3
-        self.registers[register] = mpz.from_bytes(value, "little")
-
-    def read(self, register):
-        return to_bytes(self.registers[register] % self.modulus, self.exponent)
-
-    def square(self, register, count, shift=None):
-        card, registers = self.card, self.registers
-        for _ in range(count):
-            value = registers[register] ** 2
-            if shift is not None:
-                self.shift = shift = 2 * shift % self.exponent
-                value -= mpz(2) << shift
-            registers[register] = self._reduced(value)
+    def written(self, operation, values, index):
+        card = self.card
+        assert 0 <= index < (3 if values is self.registers else card.free_memory)
+        if operation == "square":
             card.squarings += 1
             if fault := card.faults.pop(card.squarings, card.always):
-                fault(self, register)
-
-    def square_and_triple(self, register, count, bits):
-        for bit in f"{bits:0{count}b}":
-            self.square(register, 1)
-            self.registers[register] = self._reduced(self.registers[register] * 3 ** int(bit))
-
-    def multiply(self, target, source):
-        self.registers[target] = self._reduced(self.registers[target] * self.registers[source])
-
-    def subtract(self, target, source):
-        self.registers[target] = self._reduced(self.registers[target] - self.registers[source])
-
-    def transform(self, slot, source):
-        assert slot < self.card.free_memory
-        self.slots[slot] = self.registers[source]
-
-    def multiply_by_slots(self, target, terms):
-        for a, b in terms:
-            factor = self.slots[a] - (0 if b is None else self.slots[b])
-            self.registers[target] = self._reduced(self.registers[target] * factor)
-
-    def release_slots(self, first=0):
-        self.slots = {slot: value for slot, value in self.slots.items() if slot < first}
+                fault(self, index)
 
     def free_memory(self):
         return self.card.free_memory
-
-    def copy(self, target, source):
-        self.registers[target] = self.registers[source]
-
-    def roundoff(self):
-        error, self.error = self.error, 0.0
-        return error
-
-    def close(self):
-        self.registers.clear()
-
-    def _reduced(self, value):
-        """Folding first leaves the division next to nothing to do."""
-        return ((value & self.modulus) + (value >> self.exponent)) % self.modulus
 
 
 def flip(bit, only=None):
@@ -160,10 +104,6 @@ def spoil(own=1, onward=1):
 
 
 NAN = roundoff(math.inf)
-
-
-def to_bytes(value, exponent):
-    return int(value).to_bytes(residue_size(exponent), "little")
 
 
 @cache

@@ -4,7 +4,7 @@ import hashlib
 
 import gmpy2
 
-from tests.primality.fakes import to_bytes
+from tests.exact_engine import to_bytes
 
 
 def plain_middles(exponent, power):

@@ -19,6 +19,7 @@ from pylucas.primality import gerbicz
 from pylucas.primality.base import SuspectHardwareError
 from pylucas.proof_points import proof_points
 from pylucas.work.kinds import parse_line
+from tests.exact_engine import to_bytes
 from tests.primality.damage import (
     Stored,
     StumblingEngine,
@@ -27,9 +28,9 @@ from tests.primality.damage import (
     flip_in_place,
     unseal,
 )
-from tests.primality.fakes import Card, Heard, drive, flip, overwrite, prp_value, to_bytes
+from tests.primality.fakes import Card, Heard, drive, flip, overwrite, prp_value
 from tests.primality.plain_proof import plain_middles
-from tests.support import SAMPLES, soak_count
+from tests.support import SAMPLES, STRIDE, soak_count
 
 P = 1279
 BLOCK = 35
@@ -128,7 +129,7 @@ def test_any_stored_field_with_the_checksum_mended(tmp_path, work):
         is_alike = len(Stored.read(saved / newest).body) == len(Stored.read(saved / older).body)
         for names in [newest], *[[newest, older]] * is_alike, *([name] for name in residues):
             trials += [(saved, names, damage) for damage in Stored.read(saved / names[0]).damages(chance, BLOCK)]
-    trials = chance.sample(trials, soak_count(25, len(trials)))
+    trials = chance.sample(trials, soak_count(25 // STRIDE, len(trials)))
     for saved, names, damage in trials:
         folder = shutil.copytree(saved, tmp_path / "trial")
         for name in names:
@@ -146,7 +147,7 @@ def test_any_kept_state_in_memory_at_any_moment(tmp_path, work, what):
     """After the damage the test goes on as it is, changes its engine, has to go back, or is saved and restarted."""
     chance, batches = random.Random(2), []
     drive(work.open(tmp_path).computation, budget=20, each_batch=batches.append)
-    for _ in range(trials := soak_count(20, 1000)):
+    for _ in range(trials := soak_count(20 // STRIDE, 1000)):
         (folder := tmp_path / "trial").mkdir()
         job, card = work.open(folder), Card()
         test = job.computation

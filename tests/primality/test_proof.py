@@ -8,7 +8,8 @@ from pylucas.primality.computation import Calculation
 from pylucas.primality.proof import HashChain, build_proof
 from pylucas.proof_points import proof_points
 from tests.engine.test_engines import start
-from tests.primality.fakes import Card, Heard, drive, flip, prp_value, real_engine, to_bytes
+from tests.exact_engine import to_bytes
+from tests.primality.fakes import Card, Heard, drive, flip, prp_value, real_engine
 from tests.primality.plain_proof import plain_middles
 from tests.primality.runs import open_prp
 from tests.support import insist, soak_count

@@ -17,10 +17,11 @@ from pylucas.primality.gerbicz import PRODUCT
 from pylucas.primality.prp import PrpTest
 from pylucas.primality.steps import VALUE
 from pylucas.states import ErrorCounts, History, Iterate, Notices
-from tests.primality.fakes import NAN, Card, Heard, drive, flip, overwrite, prp_value, real_engine, roundoff, to_bytes
+from tests.exact_engine import to_bytes
+from tests.primality.fakes import NAN, Card, Heard, drive, flip, overwrite, prp_value, real_engine, roundoff
 from tests.primality.plain_proof import plain_middles
 from tests.primality.runs import open_prp
-from tests.support import soak_count
+from tests.support import STRIDE, soak_count
 
 P = 2207
 RES64 = 0x62A1EBB367C0069A
@@ -193,7 +194,7 @@ def test_cert_squares_any_start_any_number_of_times(squarings):
 @pytest.mark.soak
 def test_every_corrupted_run_ends_with_the_right_residue_and_proof(tmp_path):
     chance, errors, middles = random.Random(6), Counter(), plain_middles(P, 3)
-    for _ in range(soak_count(100, 1000)):
+    for _ in range(soak_count(100 // STRIDE, 1000)):
         register = chance.choice([VALUE, PRODUCT])
         faults = [
             flip(chance.randrange(P), register),

@@ -5,7 +5,8 @@ import pytest
 from pylucas import residues
 from pylucas.proof_points import highest_power, proof_points
 from pylucas.states import ErrorCounts, Iterate
-from tests.primality.fakes import held, to_bytes
+from tests.exact_engine import to_bytes
+from tests.primality.fakes import held
 
 
 @pytest.mark.parametrize("exponent", [1009, 1019, 1021, 1031])

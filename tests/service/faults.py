@@ -22,7 +22,7 @@ from pylucas.factoring import job
 from pylucas.primality import prp
 from pylucas.primality.steps import PAUSE
 from pylucas.service import card
-from tests.primality.fakes import Card, FakeEngine
+from tests.exact_engine import ExactEngine
 from tests.support import REPOSITORY
 
 
@@ -58,7 +58,7 @@ def _before_opening(hook):
 
 def exact_engine():
     """gmpy2 takes the CPU engine's place. It is many times as fast, for tests whose subject is not the arithmetic."""
-    replace("pylucas.engine.choose.CpuEngine", lambda exponent, length: FakeEngine(Card(), exponent, length))
+    replace("pylucas.engine.choose.CpuEngine", ExactEngine)
 
 
 def slow(seconds=0.002, exponent=None):

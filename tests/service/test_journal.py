@@ -1,5 +1,4 @@
 import hashlib
-import itertools
 import json
 import shutil
 from contextlib import suppress
@@ -16,7 +15,7 @@ from pylucas.service.journal_format import Entry, decode
 from pylucas.states import Notices
 from pylucas.work.kind import Move, Result
 from pylucas.work.kinds import parse_line
-from tests.files.faults import KINDS, strikes
+from tests.files.faults import KINDS, call_numbers, strikes
 from tests.files.helpers import KEY, OTHER_KEY, ReadWorkFile, append, names
 from tests.primality.fakes import Heard
 from tests.support import IS_WINDOWS, SAMPLES
@@ -224,7 +223,7 @@ def restart(folder, journal):
 @pytest.mark.soak
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_fault_at_any_call_gives_one_result_one_proof_and_one_removed_line(tmp_path, file_system, kind):
-    for index in itertools.count():
+    for index in call_numbers(kind):
         folder = tmp_path / str(index)
         journal = prp_about_to_finish(folder)
         if not strikes(index, kind, partial(complete, journal)):

@@ -21,7 +21,7 @@ from tests.service.process import (
     wait_until,
     write_ini,
 )
-from tests.support import IS_WINDOWS, soak_count
+from tests.support import IS_WINDOWS, STRIDE, soak_count
 
 pytestmark = pytest.mark.soak
 
@@ -62,8 +62,9 @@ def feed(folder, chance, exponents):
 
 def kill_soon(process, chance):
     """The moment is drawn in the process's own CPU time, which a loaded machine does not stretch."""
-    moment = cpu_seconds(process.pid) + chance.uniform(0, 0.25)
-    deadline = time.monotonic() + 2  # it may be idle
+    latest = 1 if IS_WINDOWS else 0.25  # under Wine it takes much longer to reach a checkpoint
+    moment = cpu_seconds(process.pid) + chance.uniform(0, latest)
+    deadline = time.monotonic() + 8 * latest  # it may be idle
     while cpu_seconds(process.pid) < moment and time.monotonic() < deadline:
         time.sleep(0.002)
     process.kill()
@@ -93,7 +94,7 @@ def test_kills_at_random_moments_lose_and_double_nothing(folder, launch):
     chance, kills, expected = random.Random(1), 0, []
     write_ini(folder, CheckpointIterations=150, ProofPower=2)
     (folder / "worktodo.txt").write_text(FOREIGN)
-    fewest_kills = soak_count(10 if IS_WINDOWS else 25, 1000)  # each start takes seconds under Wine
+    fewest_kills = soak_count(30 // STRIDE, 1000)
     while kills < fewest_kills or "Continuing" not in (folder / "log").read_text():
         assert kills < fewest_kills + 30, "no run has resumed from a checkpoint"
         kills += 1
@@ -167,7 +168,7 @@ def test_reloads_leave_memory_threads_and_files_flat(folder, start):
                 service.send(signal.SIGHUP)
             service.wait_for(f"Reloaded .* -> {number}")
 
-    assert_flat(service, reload, soak_count(50 if IS_WINDOWS else 200, 10_000), "reloads")
+    assert_flat(service, reload, soak_count(200 // STRIDE, 10_000), "reloads")
     service.stop()
     assert not service.warnings
 
@@ -182,6 +183,6 @@ def test_short_tests_leave_memory_threads_and_files_flat(folder, start):
             wait_until(lambda: len(results(folder)) > done)
         wait_until(lambda: not list(folder.glob(".pylucas-finishing*")))
 
-    assert_flat(service, run, soak_count(30, 1000), "tests")
+    assert_flat(service, run, soak_count(10 if IS_WINDOWS else 30, 1000), "tests")
     service.stop()
     assert Counter(results(folder)) == Counter(expected)

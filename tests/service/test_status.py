@@ -23,7 +23,7 @@ from pylucas.service.status import BegunTest, Pause, Status, iteration_work, rea
 from pylucas.work.progress import Progress
 from tests.fake_nvml import install_cards
 from tests.service.process import Service, write_ini
-from tests.support import SAMPLES
+from tests.support import SAMPLES, STRIDE
 
 P = 57885161
 PROGRESS = Progress(P, "LL", P // 4, P - 2, "fused", 3 << 20, 50e-6, 0.25, {"roundoff": 2, "jacobi": 0})
@@ -282,7 +282,7 @@ def test_no_odd_value_in_another_instance_s_file_gives_a_traceback(start, ask, t
     start(replace(ours, instance="b"))
     path = tmp_path / ".pylucas-status-b.json"
     record = json.loads(path.read_text())
-    for value in ODD_VALUES:
+    for value in ODD_VALUES[len(field) % STRIDE :: STRIDE]:
         path.write_text(json.dumps(record | {field: value}))
         assert "a/0" in [instance["instance"] for instance in ask()[1]["instances"]]
         write_metrics(tmp_path / "m", tmp_path, ours)

@@ -8,7 +8,7 @@ import pytest
 
 from pylucas.service.status import read_statuses
 from tests.service.process import STOP_ON_IMPORT, lucas_res64, patched, primes_from, results, wait_until, write_ini
-from tests.support import IS_WINDOWS, soak_count
+from tests.support import IS_WINDOWS, STRIDE, soak_count
 
 ASCII_LOCALE = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
 
@@ -97,14 +97,15 @@ def test_a_missing_folder_for_the_metrics_hides_none_for_the_results(folder, sta
 
 
 def test_thousands_of_lines_that_cannot_start_cost_neither_time_nor_a_flood_of_warnings(folder, start):
-    lines = "".join(f"Cert=1,2,{exponent},-1,10\n" for exponent in primes_from(2000, 1500))
+    more = 1400 // STRIDE
+    lines = "".join(f"Cert=1,2,{exponent},-1,10\n" for exponent in primes_from(2000, 100 + more))
     (folder / "worktodo.txt").write_text(lines)
     os.utime(folder / "worktodo.txt", (1e9, 1e9))
     spy = "lambda *arguments: print('(read)', flush=True) or read_limited(*arguments)"
     prelude = "from pylucas.files.text import read_limited\n" + patched("pylucas.work.work_file.read_limited", spy)
     service = start("--exit-when-idle", prelude=prelude)
     assert service.finish().count("(read)") == 1
-    assert (len(service.warnings), "1400 more lines cannot be used" in service.warnings[-1]) == (101, True)
+    assert (len(service.warnings), f"{more} more lines cannot be used" in service.warnings[-1]) == (101, True)
 
 
 @pytest.mark.soak

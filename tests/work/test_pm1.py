@@ -1,6 +1,5 @@
 """P-1 as a kind of work: its lines, checkpoints and results, and the P-1 that a test owes."""
 
-import itertools
 import json
 import re
 import shutil
@@ -24,7 +23,7 @@ from pylucas.work.kinds import parse_line
 from pylucas.work.owed_pm1 import OwedAssignment, OwedJob
 from tests.factoring import fakes
 from tests.factoring.test_reference import real
-from tests.files.faults import KINDS, strikes
+from tests.files.faults import KINDS, call_numbers, strikes
 from tests.files.helpers import KEY, OTHER_KEY, ReadWorkFile, names, remove
 from tests.primality import fakes as primality
 from tests.primality.fakes import Heard
@@ -317,7 +316,7 @@ def test_a_kill_at_any_call_gives_one_result_and_never_gives_up_the_key(tmp_path
     job = open_job(tmp_path, owing.strip())
     entry = Entry(job.assignment, result_of(job), RESULTS_FILE, WORK_FILE)
     seen = Counter()
-    for index in itertools.count():
+    for index in call_numbers(kind):
         (folder := tmp_path / str(index)).mkdir()
         (folder / WORK_FILE).write_text(owing + other)
         (folder / RESULTS_FILE).touch()

@@ -13,10 +13,10 @@ from pylucas.files.work_line import split_fields, split_keyword
 from pylucas.work.kinds import parse_line
 from pylucas.work.prp import PrpAssignment
 from tests.files.helpers import INPUTS, KEY, OTHER_KEY, ReadWorkFile, append, names, remove
-from tests.support import IS_WINDOWS, REPOSITORY
+from tests.support import IS_WINDOWS, REPOSITORY, STRIDE
 
 pytestmark = pytest.mark.usefixtures("no_syncing")
-SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=200)
+SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=200 // STRIDE)
 
 
 def work_with(folder, content):
