@@ -13,6 +13,7 @@ from pylucas.engine.request import EngineRequest, Listener
 from pylucas.factoring.costs import measure_costs
 from pylucas.factoring.job import PMinus1
 from pylucas.factoring.records import FactoringRequest
+from pylucas.files.values import MemoryLimit
 from pylucas.states import Notices
 from tests.factoring.fakes import COSTS, Card, drive, errors_in, stage_of
 from tests.support import STRIDE, soak_count
@@ -21,6 +22,8 @@ with (Path(__file__).parent / "pm1.csv").open() as file:
     ROWS = list(csv.DictReader(file))
 WORKING_SIZE = "86018917"
 GPU_ENGINES = ["fused", "ntt", "cufft"]
+STAGE_2_MEMORY = MemoryLimit(4, "GB")
+"""Without a limit, one test would take the memory of those that run beside it."""
 
 
 def rows(condition):
@@ -39,6 +42,7 @@ def real(engine):
 def check_row(row, opener, costs=None):
     exponent, b1, b2 = int(row["exponent"]), int(row["b1"]), int(row["b2"])
     run = PMinus1(FactoringRequest(exponent, b1, b2), None, Notices(), costs)
+    run.limit_memory(STAGE_2_MEMORY)
     outcome = drive(run, opener, budget=2000)
     found, wanted = math.prod(outcome.factors), int(row["factor"] or 1)
     assert found == wanted if row["complete"] == "yes" else found % wanted == 0
