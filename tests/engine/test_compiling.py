@@ -64,7 +64,7 @@ def test_a_posing_card_gets_no_instruction_of_a_newer_one(pose, has_ampere):
         assert (of_ampere in own, of_ampere in posing) == (True, has_ampere)
 
 
-@pytest.mark.parametrize(("card", "engine"), [("64 KB", "ntt"), ("227 KB", "fused")][::STRIDE])
+@pytest.mark.parametrize(("card", "engine"), [("227 KB", "fused"), ("64 KB", "ntt")][::STRIDE])
 def test_the_record_size_plan_hardly_spills_and_only_fused_has_double_precision(card, engine):
     hardware = CARDS[card]
     for program in loop_programs(automatic_recipes(hardware, engine, 136279841)[0].plan, 136279841):

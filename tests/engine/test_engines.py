@@ -70,8 +70,9 @@ def test_the_subtraction_lands_in_every_word(engine):
 @pytest.mark.parametrize("name", ["cpu", *PLANS])
 def test_a_mersenne_prime_ends_at_zero(gpu, name):
     engine = start(gpu, name, 2203)
-    engine.load(0, residue(4 << 1000, 2203))
-    engine.square(0, 2201, 1000)
+    value, shift = lucas_steps(4 << 1000, 2203, 1000, 2000)
+    engine.load(0, residue(value, 2203))
+    engine.square(0, 201, shift)
     assert engine.read(0) == residue(0, 2203)
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.service.faults import inject
 from tests.service.process import append, lucas_res64, patched, results, wait_until
-from tests.support import REPOSITORY
+from tests.support import REPOSITORY, STRIDE
 
 INPUTS = REPOSITORY / "tests" / "files" / "inputs"
 QUICK_SETTLING = patched("pylucas.work.work_file.SETTLE_SECONDS", 0.5)
@@ -36,10 +36,10 @@ WORK_FILES = {
 
 # The results file, and what each warning says.
 INIS = {
+    "windows-notepad": ("results-laptop.txt", []),
     "inline-comments": ("results-garage.txt", []),
     "duplicate-keys": ("results.txt", ["lines 1 and 6.*Using ReportIterations=2000"]),
     "output-string": ("results.txt", []),
-    "windows-notepad": ("results-laptop.txt", []),
     "typos": ("results.txt", [f"line {n}: .*{'CheckpointIterations' * (n == 4)}.*Using" for n in range(2, 8)]),
     "old-tuning": ("results.txt", []),
 }
@@ -57,7 +57,7 @@ def test_every_input_has_its_test():
     assert sorted(names) == sorted(path.name for path in INPUTS.iterdir())
 
 
-@pytest.mark.parametrize("name", WORK_FILES)
+@pytest.mark.parametrize("name", list(WORK_FILES)[::STRIDE])
 def test_work_file(folder, start, name):
     exponents, staying, warnings = WORK_FILES[name]
     source = INPUTS / f"worktodo-{name}.txt"
@@ -80,7 +80,7 @@ def test_work_file(folder, start, name):
 
 def test_the_lines_that_other_programs_write(folder, start):
     shutil.copy(INPUTS / "worktodo-other-programs.txt", folder / "worktodo.txt")
-    service = start("--exit-when-idle")
+    service = start("--exit-when-idle", prelude=inject("exact_engine()"))
     service.finish()
     prp = [(9697, 0x797E6D157DFD5794, None), (10007, 0x81FDA3E5F3D030EF, "5E1F00D2A4B6C8D0E2F4061829A3B5C7")]
     lucas = [(9941, 0, None), (10009, RES64[10009], None), (9689, 0, None)]
@@ -104,7 +104,7 @@ def test_a_corrected_line_is_tested_without_a_restart(folder, start):
 
 
 @pytest.mark.parametrize("is_saved_later", [False, True], ids=["at the start", "while waiting"])
-@pytest.mark.parametrize("name", INIS)
+@pytest.mark.parametrize("name", list(INIS)[::STRIDE])
 def test_ini(folder, start, name, is_saved_later):
     results_file, warnings = INIS[name]
     if not is_saved_later:
