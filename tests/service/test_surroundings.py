@@ -90,7 +90,7 @@ def test_a_missing_folder_for_the_results_is_named_before_there_is_a_result(fold
 
 def test_a_missing_folder_for_the_metrics_hides_none_for_the_results(folder, start):
     write_ini(folder, MetricsFile="a/pylucas.prom", ResultsFile="b/results.txt")
-    service = start()
+    service = start(prelude=patched("pylucas.service.retry._SLOWEST_RETRY_SECONDS", 1))
     wait_until(lambda: len(service.warnings) == 2)
     assert sorted("metrics" in warning for warning in service.warnings) == [False, True]
     assert not any("pylucas-tmp" in warning for warning in service.warnings)
