@@ -15,9 +15,11 @@ from pylucas.device import cards, cuda, posing
 from pylucas.engine import accuracy
 from pylucas.engine.choose import open_on
 from pylucas.engine.engines import ENGINES
+from pylucas.engine.fused.plan import FusedPlan, shared_bytes
 from pylucas.engine.protocol import MAX_EXPONENT
 from pylucas.engine.recipe import usable_lengths
 from pylucas.engine.request import EngineRequest, Listener
+from pylucas.engine.two_pass import Pass
 from pylucas.engine.words import residue_size
 from pylucas.residues import res64
 from tests.engine.judge import assert_arithmetic_is_right, assert_factoring_arithmetic_is_right, residue
@@ -90,6 +92,19 @@ def test_the_integer_engine_runs_a_named_length_with_63_sheets(card):
         found = fingerprint(tested)
     with judging(card, exponent, "fused") as judge:
         assert found == fingerprint(judge)
+
+
+@pytest.mark.parametrize(
+    "rows", [Pass((18, 12, 8), 192, 2), Pass((20, 10, 8), 192, 2), Pass((28, 20, 8), 384, 1)], ids=str
+)
+def test_products_are_right_where_a_part_of_a_warp_has_a_second_cell(card, rows):
+    """The emulator cannot show whether a warp stays together. Each block here takes several tiles."""
+    if shared_bytes(rows) > card.hardware.shared_per_block:
+        pytest.skip("the tile does not fit this card")
+    plan = FusedPlan(Pass((8, 16, 8), 128, 1), rows)
+    exponent = 17 * plan.length + 1
+    with closing(plan.start(card, exponent)) as tested, judging(card, exponent, "cufft") as judge:
+        assert fingerprint(tested) == fingerprint(judge)
 
 
 def lucas_res64(engine, iterations):

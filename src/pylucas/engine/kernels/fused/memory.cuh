@@ -7,6 +7,15 @@ INLINE Point look_up(const Point *in_table) {
   return {value.x, value.y};
 }
 
+// For a stored transform, which passes through the caches with the lowest priority. `Streamed` will not do in the loop
+// over a thread's cells: the compiler takes its loads for polling, and lets the threads with fewer cells run ahead. It
+// can then fail to join their warp again before a barrier, and the product is wrong.
+INLINE Point load_passing(const Point *from) {
+  const double2 value = __ldcs((const double2 *)from);
+  return {value.x, value.y};
+}
+INLINE void store_passing(Point *to, Point z) { __stcs((double2 *)to, double2{z.re, z.im}); }
+
 // For the work array, which bypasses L1. An array larger than L2 would push all of itself out before its next use, so
 // L2 is asked to keep some of it and to let the rest pass through. What `lingers` has the usual priority.
 struct Streamed {

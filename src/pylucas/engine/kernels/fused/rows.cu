@@ -202,16 +202,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
   rows.each_tile(!target, [&] {
     if (threadIdx.x == 0 && !target) step = control->step_of_rows();
     rows.down([&](u32 cell, Cell &x, const Powers<LAST_RADIX> &twiddles) {
-      const Streamed passing(false);
       if (target) {
         UNROLLED for (int j = 0; j < LAST_RADIX; j++) UNROLLED
-          for (int lane = 0; lane < LANES; lane++) passing.store(place(target, cell, lane, j), x[lane][j]);
+          for (int lane = 0; lane < LANES; lane++) store_passing(place(target, cell, lane, j), x[lane][j]);
         return;
       }
       pointwise(cell, x, twiddles, [&](int j, Point &a, Point &b, Point coefficient) {
         const auto other = [&](int lane) {
-          const Point plus = passing.load(place(step.plus, cell, lane, j));
-          return plus - (step.minus ? passing.load(place(step.minus, cell, lane, j)) : Point{});
+          const Point plus = load_passing(place(step.plus, cell, lane, j));
+          return plus - (step.minus ? load_passing(place(step.minus, cell, lane, j)) : Point{});
         };
         const Point c = other(0), d = other(1), t = (a - b) * (c - d) * coefficient;
         a = a * c - t, b = b * d - t;
