@@ -59,6 +59,10 @@ class FakeEngine(ExactEngine):
         if fault := card.faults.pop(card.operations, card.always):
             fault(self, values, index)
 
+    def square(self, register, count, shift=None):
+        assert (count, shift) == (1, 0)
+        super().square(register, count, shift)
+
     def transform(self, slot, source):
         if slot not in self.slots and len(self.slots) >= self.card.real_slots:
             raise DoesNotFitError.on("fake card", self.exponent)

@@ -53,7 +53,7 @@ class FakeEngine(ExactEngine):
     def written(self, operation, values, index):
         card = self.card
         assert 0 <= index < (3 if values is self.registers else card.free_memory)
-        if operation == "square":
+        if operation in ("square", "square_and_triple"):
             card.squarings += 1
             if fault := card.faults.pop(card.squarings, card.always):
                 fault(self, index)
