@@ -78,9 +78,9 @@ def barriers_of_split_warps(listing):
 
 
 def assert_warps_stay_whole(plan, exponent, architecture, folder):
-    roles = list(ColumnRole)[-soak_count(1, 3) :]
-    columns = [plan.column_program(exponent, False, role) for role in roles]
-    for program in *map(plan.row_program, [True, False][: soak_count(1, 2)]), *columns:
+    programs = [plan.row_program(multiplies) for multiplies in soak_count([True], [True, False])]
+    programs += [plan.column_program(exponent, False, role) for role in soak_count([ColumnRole.CARRIES], ColumnRole)]
+    for program in programs:
         assert not barriers_of_split_warps(disassembled(program, architecture, folder)), program
 
 
