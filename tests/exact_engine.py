@@ -2,11 +2,9 @@
 
 from gmpy2 import mpz
 
-from pylucas.engine.words import residue_size
-
 
 def to_bytes(value, exponent):
-    return int(value).to_bytes(residue_size(exponent), "little")
+    return int(value).to_bytes((exponent + 7) // 8, "little")
 
 
 class ExactEngine:
@@ -25,7 +23,7 @@ class ExactEngine:
         """Called when an operation has set `values[index]`, which is a register or a slot."""
 
     def load(self, register, value):
-        assert len(value) == residue_size(self.exponent)
+        assert len(value) == (self.exponent + 7) // 8
         self._write("load", self.registers, register, mpz.from_bytes(value, "little"))
 
     def read(self, register):

@@ -16,7 +16,8 @@ from pylucas.engine.ntt.plan import NttPlan
 from pylucas.engine.protocol import DoesNotFitError
 from pylucas.engine.two_pass import Pass
 from tests.emulator import EmulatedGpu
-from tests.engine.judge import assert_arithmetic_is_right, assert_factoring_arithmetic_is_right, lucas_steps, residue
+from tests.engine.judge import assert_arithmetic_is_right, assert_factoring_arithmetic_is_right, lucas_steps
+from tests.exact_engine import to_bytes
 
 SMALL = FusedPlan(Pass((2, 4), 32, 1), Pass((2, 4), 32, 1))
 PLANS = {
@@ -52,34 +53,34 @@ def test_every_kind_of_value_is_read_as_it_was_loaded(engine):
     modulus = 2**p - 1
     runs = [2**high - 2**low for low in (0, 17, 700) for high in (701, p - 1, p) if (low, high) != (0, p)]
     for value in [0, 1, 4, modulus - 2, 2 ** (p - 1), modulus // 3, *runs]:
-        engine.load(0, residue(value, p))
-        assert engine.read(0) == residue(value, p)
-    engine.load(0, residue(modulus, p))
-    assert engine.read(0) == residue(0, p)
+        engine.load(0, to_bytes(value, p))
+        assert engine.read(0) == to_bytes(value, p)
+    engine.load(0, to_bytes(modulus, p))
+    assert engine.read(0) == to_bytes(0, p)
 
 
 def test_the_subtraction_lands_in_every_word(engine):
     p, value = engine.exponent, 3**1000
     for doubled in [*range(0, p, p // engine.length), p - 2, p - 1]:
         shift = doubled * (p + 1) // 2 % p
-        engine.load(0, residue(value, p))
+        engine.load(0, to_bytes(value, p))
         engine.square(0, 1, shift)
-        assert engine.read(0) == residue(lucas_steps(value, p, shift, 1)[0], p)
+        assert engine.read(0) == to_bytes(lucas_steps(value, p, shift, 1)[0], p)
 
 
 @pytest.mark.parametrize("name", ["cpu", *PLANS])
 def test_a_mersenne_prime_ends_at_zero(gpu, name):
     engine = start(gpu, name, 2203)
     value, shift = lucas_steps(4 << 1000, 2203, 1000, 2000)
-    engine.load(0, residue(value, 2203))
+    engine.load(0, to_bytes(value, 2203))
     engine.square(0, 201, shift)
-    assert engine.read(0) == residue(0, 2203)
+    assert engine.read(0) == to_bytes(0, 2203)
 
 
 def test_squaring_no_times_changes_nothing(engine):
-    engine.load(0, residue(12345, engine.exponent))
+    engine.load(0, to_bytes(12345, engine.exponent))
     engine.square(0, 0)
-    assert engine.read(0) == residue(12345, engine.exponent)
+    assert engine.read(0) == to_bytes(12345, engine.exponent)
 
 
 @pytest.mark.parametrize("name", EXPONENTS)
@@ -89,7 +90,7 @@ def test_round_off_is_small_at_the_limit_and_alarming_beyond_it(gpu, name):
     for exponent in limit, limit + 3 * SMALL.length:
         with closing(start(gpu, name, exponent)) as engine:
             engine.check_interval = 1
-            engine.load(0, residue(random.Random(1).getrandbits(exponent - 1), exponent))
+            engine.load(0, to_bytes(random.Random(1).getrandbits(exponent - 1), exponent))
             engine.square(0, 20)
             errors.append(engine.roundoff())
             assert engine.roundoff() == 0
@@ -100,7 +101,7 @@ def test_round_off_is_small_at_the_limit_and_alarming_beyond_it(gpu, name):
 @pytest.mark.parametrize("name", ["fused", "cufft"])
 def test_a_nan_in_an_unmeasured_iteration_is_reported(gpu, name):
     engine = start(gpu, name, 2203)
-    engine.load(0, residue(3, 2203))
+    engine.load(0, to_bytes(3, 2203))
     spoilt = engine._work if name == "fused" else engine._weights[0]
 
     def spoil_then_repeat(operation, count):
@@ -134,7 +135,7 @@ def test_timing_a_squaring_agrees_with_the_clock(name, monkeypatch):
     """Here the clock counts launches, as a millisecond each."""
     gpu = EmulatedGpu()
     engine = start(gpu, name, 2203)
-    engine.load(0, residue(3, 2203))
+    engine.load(0, to_bytes(3, 2203))
     monkeypatch.setattr(gpu_engine.time, "perf_counter", lambda: gpu.launches / 1000)
     assert engine.time_squaring(0, 0.1) == pytest.approx({"fused": 2000, "cufft": 3000}[name], rel=0.05)
 
@@ -152,7 +153,7 @@ def test_any_sequence_of_operations_matches_plain_integers(engine):
 
     def load(register):
         values[register] = chance.randrange(modulus)
-        engine.load(register, residue(values[register], p))
+        engine.load(register, to_bytes(values[register], p))
 
     for register in range(3):
         load(register)
@@ -181,8 +182,8 @@ def test_any_sequence_of_operations_matches_plain_integers(engine):
             case ["load"]:
                 load(target)
             case _:
-                assert engine.read(target) == residue(x, p)
-    assert [engine.read(register) for register in range(3)] == [residue(value, p) for value in values]
+                assert engine.read(target) == to_bytes(x, p)
+    assert [engine.read(register) for register in range(3)] == [to_bytes(value, p) for value in values]
 
 
 @pytest.mark.parametrize("name", EXPONENTS)
@@ -194,10 +195,10 @@ def test_tripling_is_right_at_the_largest_exponent(gpu, name):
 def test_a_slot_that_does_not_fit_leaves_the_engine_usable():
     gpu = EmulatedGpu()
     engine = start(gpu, "fused", 2203)
-    engine.load(0, residue(3, 2203))
+    engine.load(0, to_bytes(3, 2203))
     engine.transform(0, 0)
     gpu.memory = engine.slot_bytes - 1
     with pytest.raises(DoesNotFitError):
         engine.transform(1, 0)
     engine.multiply_by_slots(0, [(0, None)])
-    assert engine.read(0) == residue(9, 2203)
+    assert engine.read(0) == to_bytes(9, 2203)

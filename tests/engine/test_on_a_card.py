@@ -22,7 +22,8 @@ from pylucas.engine.request import EngineRequest, Listener
 from pylucas.engine.two_pass import Pass
 from pylucas.engine.words import residue_size
 from pylucas.residues import res64
-from tests.engine.judge import assert_arithmetic_is_right, assert_factoring_arithmetic_is_right, residue
+from tests.engine.judge import assert_arithmetic_is_right, assert_factoring_arithmetic_is_right
+from tests.exact_engine import to_bytes
 from tests.support import REPOSITORY, soak_count
 
 pytestmark = pytest.mark.gpu
@@ -109,7 +110,7 @@ def test_products_are_right_where_a_part_of_a_warp_has_a_second_cell(card, rows)
 
 def lucas_res64(engine, iterations):
     p, shift = engine.exponent, engine.exponent // 3
-    engine.load(0, residue(4 << shift, p))
+    engine.load(0, to_bytes(4 << shift, p))
     for _ in range(iterations // 1000):
         engine.square(0, 1000, shift)
         shift = shift * 2**1000 % p
@@ -138,7 +139,7 @@ def test_the_integer_engine_gives_the_peers_residues(card, exponent, test, itera
         if test == "LL":
             assert lucas_res64(engine, iterations) == expected
         else:
-            engine.load(0, residue(3, exponent))
+            engine.load(0, to_bytes(3, exponent))
             engine.square(0, iterations)
             assert res64(engine.read(0), exponent, 0) == expected
 

@@ -14,9 +14,9 @@ from pylucas.engine.recipe import Recipe
 from pylucas.engine.request import EngineRequest, Listener
 from pylucas.engine.two_pass import TwoPassPlan
 from tests.emulator import EmulatedGpu
-from tests.engine.judge import residue
 from tests.engine.test_engines import PLANS
 from tests.engine.variants import CARDS
+from tests.exact_engine import to_bytes
 from tests.support import SAMPLES
 
 EXPONENT = 57885161
@@ -259,11 +259,11 @@ def test_real_engines_keep_every_register_through_a_change_of_engine(gpu, monkey
     ):
         engine = tuner.TunedEngine(gpu, p, search.Search("card", recipes), Listener())
         engine.check_interval = 7
-        engine.load(0, residue(3, p))
-        engine.load(2, residue(5, p))
+        engine.load(0, to_bytes(3, p))
+        engine.load(2, to_bytes(5, p))
         engine.square(0, 20)
         assert engine.name == "fused"
         assert engine.roundoff() < 0.1
     assert (engine.name, engine.check_interval) == ("ntt", 7)
     engine.multiply(0, 2)
-    assert engine.read(0) == residue(5 * pow(3, 2**20, 2**p - 1) % (2**p - 1), p)
+    assert engine.read(0) == to_bytes(5 * pow(3, 2**20, 2**p - 1) % (2**p - 1), p)

@@ -11,9 +11,10 @@ from pylucas.engine.ntt.plan import NttPlan
 from pylucas.engine.two_pass import Pass
 from pylucas.errors import RunError
 from tests.emulator import EmulatedGpu
-from tests.engine.judge import assert_arithmetic_is_right, residue
+from tests.engine.judge import assert_arithmetic_is_right
 from tests.engine.test_engines import EXPONENTS, PLANS
 from tests.engine.variants import WithMacros
+from tests.exact_engine import to_bytes
 
 FUSED_SHAPES = {
     "warp barrier, several rounds": (19.1, FusedPlan(Pass((3, 16, 8), 32, 1), Pass((5, 4, 2), 64, 2))),
@@ -72,7 +73,7 @@ def test_ntt_is_right_however_its_strips_and_row_tiles_are_shared_out(blocks):
 
 def test_fused_ends_in_an_error_if_carries_never_come(gpu):
     engine = PLANS["fused"].start(WithMacros(gpu, MOST_POLLS=2000), 2203)
-    engine.load(0, residue(3, 2203))
+    engine.load(0, to_bytes(3, 2203))
     engine.square(0, 1)
     control = np.empty(16, np.uint32)
     gpu.read(engine.control, control)
@@ -85,7 +86,7 @@ def test_fused_ends_in_an_error_if_carries_never_come(gpu):
 
 def test_ntt_ends_in_an_error_if_its_blocks_do_not_run_at_once():
     engine = PLANS["ntt"].start(WithMacros(with_blocks(2, 1), MOST_POLLS=2000), EXPONENTS["ntt"])
-    engine.load(0, residue(3, EXPONENTS["ntt"]))
+    engine.load(0, to_bytes(3, EXPONENTS["ntt"]))
     engine.square(0, 1)
     with pytest.raises(RunError, match="stalled"):
         engine.roundoff()
@@ -96,7 +97,7 @@ def test_a_plan_lists_every_program_that_its_engine_loads():
         gpu, loaded = EmulatedGpu(), []
         gpu.load = lambda program, load=gpu.load, loaded=loaded: loaded.append(program) or load(program)
         engine = plan.start(gpu, 2203)
-        engine.load(0, residue(3, 2203))
+        engine.load(0, to_bytes(3, 2203))
         engine.square(0, 4)
         engine.square_and_triple(0, 4, 5)
         engine.read(0)
