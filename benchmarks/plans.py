@@ -35,7 +35,7 @@ TIMES = Path(__file__).with_name("plan_times.csv")
 H100 = Hardware("H100", 90, 132, 227 << 10, 228 << 10, 50 << 20, 2, 2048, 32)
 SETTINGS = ("kept", "lookahead", "lingers", "stagger", "draws")
 COSTS = {"fused": fused_cost, "ntt": ntt_cost}
-MATRICES, FINALISTS, SECONDS = {"fused": 10, "ntt": 2}, 2, 0.03
+MATRICES, FINALISTS, SECONDS = {"fused": 10, "ntt": 2}, 3, 0.04
 
 
 class LoopOnly(FusedPlan):
