@@ -17,10 +17,10 @@ from pylucas.engine.two_pass import WARP, Pass
 class Rates(NamedTuple):
     """Microseconds on an H100, or ratios, which `benchmarks/plans.py` fits. On other cards only the ranking matters."""
 
-    launch: float = 1.62
+    launch: float = 2.16
     exchange: float = 0.0124
     """For a warp to pass one point of each thread through a stage."""
-    operation: float = 8.51e-05
+    operation: float = 2.57e-05
     """For a warp to do one real addition."""
     alone: float = 6.1
     """How many times longer a warp's work takes than its share of the multiprocessor."""

@@ -14,8 +14,6 @@ LAYERS = (*RADICES, 36, 40, 48)
 _SHAPES_FOR_A_LENGTH = 4
 _MOST_LOPSIDED = 8
 _STAGGER_CYCLES = 2500
-_FULL_ROUND = 0.85
-"""With a few rounds of short row tiles and the last this full, taking turns is as even as drawing, and cheaper."""
 
 
 @cache
@@ -27,16 +25,16 @@ def ranked_plans(hardware: Hardware, length: int) -> list[tuple[float, FusedPlan
 
 
 def _with_settings(hardware: Hardware, plan: FusedPlan) -> FusedPlan:
-    """An array that fits half of L2 is all kept. Of a larger one a third of L2 is kept, and a sixth prefetched."""
+    """An array that fits half of L2 is all kept. Of a larger one a quarter of L2 is kept, and a sixth prefetched."""
     size, l2_bytes = plan.work_bytes, hardware.l2_bytes
-    rounds = plan.row_tiles / (plan.rows.blocks * hardware.multiprocessors)
+    more_tiles_than_blocks = plan.row_tiles > plan.rows.blocks * hardware.multiprocessors
     return replace(
         plan,
-        kept=64 if size <= l2_bytes // 2 else round(64 * l2_bytes / 3 / size),
-        lookahead=l2_bytes // 6 if size > 0.8 * l2_bytes else 0,
+        kept=64 if size <= l2_bytes // 2 else round(64 * l2_bytes / 4 / size),
+        lookahead=l2_bytes // 6 if size > 0.85 * l2_bytes else 0,
         lingers=size > 2 * l2_bytes,
-        draws=rounds > 1 and (rounds > 3 or rounds % 1 < _FULL_ROUND),
-        stagger=_STAGGER_CYCLES if rounds > 1 and plan.rows.blocks > 1 else 0,
+        draws=more_tiles_than_blocks,
+        stagger=_STAGGER_CYCLES if more_tiles_than_blocks and plan.rows.blocks % 2 == 0 else 0,
     )
 
 
