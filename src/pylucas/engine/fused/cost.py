@@ -20,11 +20,11 @@ class Rates(NamedTuple):
     launch: float = 2.16
     exchange: float = 0.0124
     """For a warp to pass one point of each thread through a stage."""
-    operation: float = 2.57e-05
+    operation: float = 2.23e-05
     """For a warp to do one real addition."""
     alone: float = 6.1
     """How many times longer a warp's work takes than its share of the multiprocessor."""
-    handoff: float = 0.0968
+    handoff: float = 0.0847
     """Latency and traffic of the carries, for each chunk in a thread."""
     byte: float = 5.79e-07
     """For a byte of the array that L2 does not hold."""
