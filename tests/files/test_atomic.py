@@ -2,9 +2,11 @@ import itertools
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from unittest import mock
 
 import pytest
 
+from pylucas import system
 from pylucas.errors import BusyError
 from pylucas.files import atomic
 from pylucas.files.text import read_shared
@@ -57,6 +59,33 @@ def test_writers_of_one_file_never_mix(tmp_path):
 
     with ThreadPoolExecutor(4) as pool:
         assert all(content == content[:1] * 1000 for content in pool.map(write_and_read, range(200)))
+
+
+def test_a_writer_that_has_to_wait_never_deletes_the_file_of_the_one_before(tmp_path, monkeypatch):
+    path = tmp_path / "file"
+    with atomic.file_beside(path) as file:
+        monkeypatch.setattr(os, "access", lambda *_: False)  # its answer between one writer's rename and the next write
+        monkeypatch.setattr(system, "open_temporary", mock.Mock(side_effect=BusyError))
+        with pytest.raises(BusyError):
+            atomic.write_atomically(path, b"second")
+        assert atomic.is_open_as(atomic.temporary_name(path), file.fileno())
+
+
+def test_a_leftover_that_we_may_not_write_is_replaced(tmp_path):
+    def refuse_the_leftover(temporary, opening=system.open_temporary):  # root may write any real file
+        if temporary.exists():
+            raise PermissionError
+        return opening(temporary)
+
+    atomic.temporary_name(tmp_path / "file").write_bytes(b"another user's")
+    with mock.patch.object(system, "open_temporary", refuse_the_leftover):
+        atomic.write_atomically(tmp_path / "file", b"ours")
+    assert (names(tmp_path), (tmp_path / "file").read_bytes()) == (["file"], b"ours")
+
+
+def test_a_folder_that_we_may_not_write_is_an_error(tmp_path):
+    with mock.patch.object(system, "open_temporary", side_effect=PermissionError), pytest.raises(PermissionError):
+        atomic.write_atomically(tmp_path / "file", b"ours")
 
 
 def test_an_append_that_fills_the_disk_is_taken_back(tmp_path):

@@ -45,9 +45,14 @@ def file_beside(path: Path) -> Iterator[BinaryIO]:
     path.parent.stat()  # so that an error names a missing folder, and not a file that the user never asked for
     temporary = temporary_name(path)
     while True:
-        if temporary.exists() and not os.access(temporary, os.W_OK):  # another user's run may have left it
-            temporary.unlink(missing_ok=True)
-        with system.open_temporary(temporary) as file:
+        try:
+            file = system.open_temporary(temporary)
+        except PermissionError:
+            if not temporary.exists():
+                raise
+            temporary.unlink(missing_ok=True)  # another user's run has left it
+            continue
+        with file:
             if not is_open_as(temporary, file.fileno()):
                 continue  # the writer that we waited for has renamed it
             try:
