@@ -91,10 +91,10 @@ def test_a_kill_during_a_final_check_repeats_no_iteration(folder, start):
 @pytest.mark.parametrize("end", [Service.stop, Service.kill])
 def test_the_jacobi_process_never_outlives_the_service(folder, start, end):
     def frozen_child():
-        """It must be well into its start, or stopping it would freeze the service's call that starts it."""
+        """It loads gmpy2 only after `end_with_parent`. Frozen any sooner, it could never make that call."""
         for child in psutil.Process(service.pid).children():
             with suppress(psutil.Error, OSError):
-                if "child.py" in " ".join(child.cmdline()) and child.memory_info().rss > 15e6:
+                if "child.py" in " ".join(child.cmdline()) and any("gmpy2" in m.path for m in child.memory_maps()):
                     child.suspend()
                     return child
         return None
