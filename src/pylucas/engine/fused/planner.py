@@ -14,6 +14,7 @@ LAYERS = (*RADICES, 36, 40, 48)
 _SHAPES_FOR_A_LENGTH = 4
 _MOST_LOPSIDED = 8
 _STAGGER_CYCLES = 2500
+"""How late half of a multiprocessor's blocks start. Three do not halve evenly, and are faster starting together."""
 
 
 @cache
