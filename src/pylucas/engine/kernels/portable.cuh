@@ -55,7 +55,7 @@ template <class T> INLINE void forget(T &value) {
   UNROLLED for (int i = 0; i < sizeof value / 4; i++)
     asm("" : "=r"(((u32 *)&value)[i]));
 #else
-  value = {};
+  __builtin_memset(&value, 0, sizeof value);
 #endif
 }
 

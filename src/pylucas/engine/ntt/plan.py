@@ -115,6 +115,7 @@ class NttPlan(TwoPassPlan):
             "LONG_WORDS": int(tables.has_long_words(exponent, self.length)),
             "TRIPLES": int(triples),
             "EARLY": int(has_room and self.columns.blocks < _BLOCKS_THAT_HIDE_LOADS),
+            "IN_PARTS": int(self.fields == 1),
             "DIGIT": "i64" if self.fields == 2 else "int",
         }
         return self._program("columns.cu", self.columns.macros() | macros, "carry_columns")
@@ -135,10 +136,10 @@ class NttPlan(TwoPassPlan):
             tables.row_roots(self.rows.radices, self.odd_radices),
         )
         of_columns = (
-            tables.column_twiddles(self.sheet_radices, self.sheets),
+            tables.column_twiddles(self.sheet_radices),
             np.pad(
                 tables.row_weights(exponent, self.length, self.sheet_radices, self.sheets),
-                [(0, self.columns.threads), (0, 0)],
+                [(0, 2 * self.columns.threads), (0, 0)],
             ),
             tables.strip_weights(exponent, self.length, self.strips),
         )

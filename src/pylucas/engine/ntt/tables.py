@@ -10,30 +10,29 @@ from pylucas.engine.ntt.fields import FIELD_BITS, factors
 from pylucas.engine.words import Integers, digit_reversal, weight_numerators, word_bits
 
 Words = NDArray[np.uint32]
-_INPUTS = np.arange(8)
-"""A group of butterflies has an entry for each input of the largest radix."""
+_COLUMN_POWERS, _ROW_POWERS = 7, 5
+"""How many powers of its root a group of butterflies has in a table."""
 
 
 def has_long_words(exponent: int, length: int) -> bool:
     return exponent // length > 32
 
 
-def column_twiddles(radices: tuple[int, ...], sheets: int) -> Words:
+def column_twiddles(radices: tuple[int, ...]) -> Words:
     """Return the twiddles of a sheet's stages but the first, which has none."""
-    stages = [-_stage_powers(radices, stage, 0, 1) for stage in reversed(range(1, len(radices)))]
-    if sheets == 1:  # the upper half of the second stage's inputs come from mirrored threads: see `OuterPlaces`
-        stages[-1] += np.outer(range(radices[0]), radices[1] <= 2 * _INPUTS) * math.prod(radices[1:])
-    return factors(_interleaved(np.concatenate(stages)), math.prod(radices))
+    roots = np.concatenate([-_stage_roots(radices, stage, 0, 1) for stage in reversed(range(1, len(radices)))])
+    return factors(_powers(roots, _COLUMN_POWERS), math.prod(radices))
 
 
 def row_twiddles(radices: tuple[int, ...], rows: int, sheets: int) -> Words:
     """Return the table of each k, as `kernels/ntt/rows.cu` lists it. A sheet has this many rows."""
-    k = np.arange(rows // 2 + 1)[:, None, None]
-    stages = [_stage_powers(radices, stage, k, rows) for stage in reversed(range(len(radices) - 1))]
-    powers = np.concatenate([*stages, stages[-1], k * (_INPUTS == 0)], axis=1)
-    divisors = np.ones(powers.shape[1:], np.int64)
-    divisors[-2] = sheets
-    return factors(_interleaved(powers), rows * math.prod(radices), np.maximum(1, _interleaved(divisors)))
+    k = np.arange(rows // 2 + 1)[:, None]
+    stages = [_stage_roots(radices, stage, k, rows) for stage in reversed(range(len(radices) - 1))]
+    up_group = sum(stage.shape[1] for stage in stages)
+    powers = _powers(np.concatenate([*stages, stages[-1], k], axis=1), _ROW_POWERS)
+    powers[:, -1, up_group] = 0
+    divisors = np.where(np.arange(powers.shape[-1]) == up_group, sheets, 1)
+    return factors(powers, rows * math.prod(radices), divisors)
 
 
 def row_roots(radices: tuple[int, ...], odd_radices: tuple[int, ...]) -> Words:
@@ -45,7 +44,7 @@ def row_roots(radices: tuple[int, ...], odd_radices: tuple[int, ...]) -> Words:
 
 
 def layer_twiddles(rows: int, radix: int) -> Words:
-    return factors(_interleaved(np.outer(np.arange(rows), _INPUTS)), rows * radix)
+    return factors(np.outer(range(1, radix), range(rows)), rows * radix)
 
 
 def row_weights(exponent: int, length: int, radices: tuple[int, ...], sheets: int) -> Words:
@@ -75,14 +74,12 @@ def _rotations(numerators: Integers, length: int, halvings: int) -> list[Integer
     return [(halvings - numerators * pow(length, -1, bits)) % bits for bits in FIELD_BITS]
 
 
-def _stage_powers(radices: tuple[int, ...], stage: int, k: Integers | int, rows: int) -> Integers:
-    """Return, for each group and input, the power of a sheet's root that is the twiddle in row k."""
-    frequencies = k + rows * digit_reversal(radices[:stage])[:, None]
-    return frequencies * (_INPUTS % radices[stage]) * math.prod(radices[stage + 1 :])
+def _stage_roots(radices: tuple[int, ...], stage: int, k: Integers | int, rows: int) -> Integers:
+    """Return, for each group in row k, the power of a sheet's root whose own powers are its twiddles."""
+    return (k + rows * digit_reversal(radices[:stage])) * math.prod(radices[stage + 1 :])
 
 
-def _interleaved(groups: Integers) -> Integers:
-    """Lay out the last two axes, groups and inputs, as `table_entry` in `kernels/ntt/gaussian.cuh` reads them."""
-    *outer, count, inputs = groups.shape
-    padded = np.pad(groups, [*[(0, 0)] * len(outer), (0, -count % 8), (0, 0)])
-    return padded.reshape(*outer, -1, 8, inputs).swapaxes(-1, -2)
+def _powers(roots: Integers, count: int) -> Integers:
+    """Lay out the last axis, the groups, as `Twiddles` in `kernels/ntt/butterflies.cuh` reads it, padded to eights."""
+    padded = np.pad(roots, [*[(0, 0)] * (roots.ndim - 1), (0, -roots.shape[-1] % 8)])
+    return padded[..., None, :] * np.arange(1, count + 1)[:, None]

@@ -135,27 +135,43 @@ template <class Field, int R> struct Points {
     repeat<0, R>([&](auto i) { of[i] = stored<FORM>(x[i]); });
   }
 
+  // Swaps the parts of the points from FROM up to TO.
+  template <int FROM = 0, int TO = R> INLINE void swap_parts() {
+    repeat<FROM, TO>([&](int i) { of[i] = swapped(of[i]); });
+  }
+
   // With no twiddles. The points must be in the form TO_ADD.
   template <int SIGN, Form TO> INLINE void transform() { set<TO>(dft_towards<Field, R, SIGN, TO>(numbers<TO_ADD>())); }
 };
 
-// A butterfly's twiddles: input i > 0 is multiplied by of[i]. Points go down in the form TO_MULTIPLY, and up in the
-// form TO_ADD.
-template <class Field, int R> struct Twiddles {
-  Factor<Field> of[R];
+// The assembler feels free to delay a load of read-only data until after a barrier, where all warps would wait for it.
+template <class Stored> INLINE Stored load_twiddle(const Stored *from) { return __ldca(from); }
 
-  INLINE static Twiddles look_up(const typename Field::Stored *table, u32 group) {
+// A butterfly's twiddles, which are powers of one root t. Point i counts as number n = i - CENTRE of the transform,
+// modulo R, and is multiplied by t^n. Since t^-n is the conjugate of t^n, a centre near the middle needs fewest powers.
+//
+// Points go down in the form TO_MULTIPLY, and up in the form TO_ADD.
+template <class Field, int R, int CENTRE> struct Twiddles {
+  static constexpr int POWERS = 2 * CENTRE < R ? R - 1 - CENTRE : CENTRE;
+  Factor<Field> power[POWERS + 1];  // from 1 up
+
+  // A table lists t for each of GROUPS groups of butterflies, then each t^2, and so on. With opaque(), a group's
+  // entries share one address and differ by constants.
+  template <u32 GROUPS> INLINE static Twiddles look_up(const typename Field::Stored *table, u32 group) {
     Twiddles twiddles;
-    repeat<1, R>([&](int i) { twiddles.of[i] = table_entry(table, group, i); });
+    const auto *const first = opaque(table + group);
+    repeat<0, POWERS>([&](int n) { twiddles.power[n + 1] = as_factor(load_twiddle(first + n * GROUPS)); });
     return twiddles;
   }
 
   // Multiplies, then transforms.
   template <int SIGN> INLINE auto down(const Points<Field, R> &points) const {
-    const auto x = points.template numbers<TO_MULTIPLY>();
-    return dft_towards<Field, R, SIGN, TO_MULTIPLY>(tabulate<R>([&](auto i) {
-      if constexpr (decltype(i)::value == 0) return x[i];
-      else return x[i] * of[i];
+    return dft_towards<Field, R, SIGN, TO_MULTIPLY>(tabulate<R>([&](auto number) {
+      constexpr int I = (decltype(number)::value + CENTRE) % R, N = I - CENTRE;
+      const auto z = as_point<TO_MULTIPLY>(points.of[I]);
+      if constexpr (N > 0) return z * power[N];
+      else if constexpr (N < 0) return conjugate_product(z, power[-N]);
+      else return z;
     }));
   }
 
@@ -167,8 +183,12 @@ template <class Field, int R> struct Twiddles {
   template <int SIGN, class Values> INLINE Points<Field, R> up(const Values &numbers) const {
     const auto x = dft_towards<Field, R, -SIGN, TO_MULTIPLY>(numbers);
     Points<Field, R> points;
-    points.of[0] = stored<TO_ADD>(nth<0>(x));
-    repeat<1, R>([&](auto i) { points.of[i] = stored_conjugate_product(x[i], of[i]); });
+    repeat<0, R>([&](auto number) {
+      constexpr int I = (decltype(number)::value + CENTRE) % R, N = I - CENTRE;
+      if constexpr (N > 0) points.of[I] = stored_conjugate_product(x[number], power[N]);
+      else if constexpr (N < 0) points.of[I] = stored_product(x[number], power[-N]);
+      else points.of[I] = stored<TO_ADD>(x[number]);
+    });
     return points;
   }
 

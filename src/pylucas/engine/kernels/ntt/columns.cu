@@ -5,36 +5,52 @@
 #include "runs.cuh"
 #include "tile.cuh"
 
-typedef Butterfly<0> Outer;  // the stage that meets global memory
-constexpr u32 TABLE_ENTRIES = (first_group(ODD_STAGES, LAST) + 7) / 8 * 64;
+typedef Butterfly<0> Outer;                                                      // the stage that meets global memory
+constexpr u32 GROUPS = (first_group(ODD_STAGES, LAST) + 7) / 8 * 8, POWERS = 7;  // of the table of twiddles
 
 constexpr bool has_twiddles(int stage) { return stage > ODD_STAGES; }
 constexpr Form form_before(int stage) { return has_twiddles(stage) ? TO_MULTIPLY : TO_ADD; }
 
 struct Tables {
   const void *twiddles;
-  const RowWeight *rows;  // in the order of ChunkSlots, and then a round of padding
+  const RowWeight *rows;  // in the order of ChunkSlots, and then two rounds of padding
   const StripWeights *strips;
 };
 
-// A first-stage butterfly, and where its points lie in a strip. Threads follow the order of memory.
+// A sheet's first stage has a butterfly for each r from -SHEET_SPAN / 2 up, which takes the rows r + SHEET_SPAN i. So
+// the next stage's twiddles are centred.
 //
-// With sheets, a butterfly has the same row of several. Without, neighbouring threads have rows that are each other's
-// negatives, and these lie side by side if the second thread is mirrored: it takes its points from the other end. Its
-// frequency f is then the butterfly's frequency -f times a root of order R, which the next stage's twiddles take out.
+// A butterfly with r < 0 is mirrored: it takes i times the conjugates of the rows r - SHEET_SPAN i, which gives i times
+// the conjugates of its results. The work array has negative rows in just that form. So every butterfly swaps the parts
+// of the upper half of its inputs, and the next stage those of its lower half, and no thread has to choose.
+constexpr u32 SHEET_SPAN = span(ODD_STAGES);
+constexpr int centre(int stage) { return stage == ODD_STAGES + 1 ? radix(stage) / 2 : 0; }
+
+template <int STAGE, class Points> INLINE void swap_where_needed(Points &points) {
+  if constexpr (STAGE == ODD_STAGES) points.template swap_parts<radix(STAGE) / 2>();
+  else points.template swap_parts<0, centre(STAGE)>();
+}
+
+// The position in a sheet of the tile for the row in this slot of the work array.
+INLINE u32 position_of_slot(u32 slot) {
+  const u32 raised = SHEET_SPAN / 2 + (slot % 2 ? -size_of_row(slot) : size_of_row(slot));
+  const u32 butterfly = raised % SHEET_SPAN, rest = raised - butterfly;
+  return butterfly + (butterfly < SHEET_SPAN / 2 ? -rest : rest) % SHEET_ROWS;
+}
+
+// A first-stage butterfly, and where its points lie in a strip. Threads follow the order of memory. With sheets, a
+// butterfly has the same row of several. Without, butterflies r and -r are neighbours.
 struct OuterPlaces {
-  // The offsets of points 0, R - 1 and R / 2, as the thread takes them. With sheets, only the first is used.
+  // The offsets of points 0, R - 1 and R / 2. With sheets, only the first is used.
   u32 near, far, middle;
-  bool is_mirrored;
   Outer butterfly;
 
   INLINE explicit OuterPlaces(u32 item)
       : near(!ODD_STAGES && item / 2 == 1 ? item + 2 * Outer::SPAN : item),
         far(4 * Outer::SPAN + 2 + 2 * (item % 2) - near),
         middle(item < 2 ? 2 + item : far + (Outer::R / 2 - 1) * 4 * Outer::SPAN),
-        is_mirrored(!ODD_STAGES && item / 2 % 2),
-        butterfly(item % 2, ODD_STAGES ? item / 2 / SHEET_ROWS * SHEET_ROWS + row_in_slot(item / 2 % SHEET_ROWS)
-                                       : (is_mirrored ? far : near) / 4) {}
+        butterfly(item % 2, ODD_STAGES ? item / 2 / SHEET_ROWS * SHEET_ROWS + position_of_slot(item / 2 % SHEET_ROWS)
+                                       : Outer::SPAN / 2 + (item / 2 % 2 ? -(near / 4) : near / 4)) {}
 
   INLINE u32 base(int i) const { return ODD_STAGES || 2 * i < Outer::R ? near : 2 * i == Outer::R ? middle : far; }
   static constexpr u32 step(int i) {
@@ -42,15 +58,6 @@ struct OuterPlaces {
                           : 2 * i < Outer::R  ? 4 * i
                           : 2 * i == Outer::R ? 0
                                               : 4 * (Outer::R - 1 - i));
-  }
-
-  // Where frequency f of the points, in the order in which the thread takes them, lies in the tile.
-  template <class Field> INLINE typename Field::Stored &in_tile(int f) const {
-    if (ODD_STAGES || 2 * f % Outer::R == 0) return butterfly.at<Field>(0, f);
-    const u32 step = (f + is_mirrored * (Outer::R - 2 * f)) * Outer::SPAN;
-    if (Outer::SPAN % SWIZZLED_POSITIONS)
-      return slot<Field>(offset_of<Field>(butterfly.lane, butterfly.position + step));
-    return slot<Field>(offset_of<Field>(butterfly.lane, butterfly.position) + 16 * step);
   }
 };
 
@@ -64,14 +71,10 @@ struct Columns {
   INLINE auto &fetched(Field61) { return fetched61; }
   INLINE auto &fetched(Field31) { return fetched31; }
 
-  template <class Field> INLINE typename Field::Stored *points(u32 strip) const {
-    return part<Field>(work, POINTS) + strip * STRIP_POINTS;
-  }
-
-  template <int STAGE, class Field> INLINE Twiddles<Field, radix(STAGE)> twiddles(u32 item) const {
+  template <int STAGE, class Field> INLINE auto twiddles(u32 item) const {
     const u32 group = Butterfly<STAGE>(item).group % Constant<sheet_groups(STAGE)>();
-    return Twiddles<Field, radix(STAGE)>::look_up(part<Field>(tables.twiddles, TABLE_ENTRIES),
-                                                  Constant<first_group(STAGE, LAST)>() + group);
+    return Twiddles<Field, radix(STAGE), centre(STAGE)>::template look_up<GROUPS>(
+        part<Field>(tables.twiddles, POWERS * GROUPS), Constant<first_group(STAGE, LAST)>() + group);
   }
 
   // work(places, field, round) for each butterfly of the first stage. With threads enough, each has only one field.
@@ -90,32 +93,37 @@ struct Columns {
     else share<items(0)>(both_fields);
   }
 
-  INLINE void fetch(u32 strip) {
-    if (items(0) % THREADS) fetch_nothing();
+  // Loads the points from FROM up to TO of each butterfly. If they are not `wanted`, all threads load the same few.
+  template <int FROM = 0, int TO = Outer::R> INLINE void fetch(u32 strip, bool wanted = true) {
+    if (items(0) % THREADS) fetch_nothing<FROM, TO>();
     each_outer<true>([&](const OuterPlaces &places, auto field, int round) INLINED {
-      UNROLLED for (int i = 0; i < Outer::R; i++)
-        fetched(field)[round].of[i] = load_work(points<decltype(field)>(strip) + places.base(i) + places.step(i));
+      const auto *const points = strip_points<decltype(field)>(work, strip);
+      UNROLLED for (int i = FROM; i < TO; i++)
+        fetched(field)[round].of[i] = load_work(points + (wanted ? places.base(i) : 0) + places.step(i));
     });
   }
 
-  INLINE void fetch_nothing() {
+  template <int FROM = 0, int TO = Outer::R> INLINE void fetch_nothing() {
     each_field([&](auto field) INLINED {
       UNROLLED for (auto &points : fetched(field))
-        forget(points);
+        repeat<FROM, TO>([&](int i) { forget(points.of[i]); });
     });
+  }
+
+  template <int STAGE, bool DOWN, class Points> INLINE static void without_twiddles(Points &x) {
+    if constexpr (DOWN) swap_where_needed<STAGE>(x), x.template transform<-1, form_before(STAGE + 1)>();
+    else x.template transform<1, STAGE ? TO_ADD : TO_MULTIPLY>(), swap_where_needed<STAGE>(x);
   }
 
   template <int STAGE, bool DOWN, class Field> INLINE void butterfly(u32 item) const {
     if constexpr (has_twiddles(STAGE)) {
       const auto w = twiddles<STAGE, Field>(item);
       Butterfly<STAGE>(item).template in_place<Field>([&](auto &x) INLINED {
-        if constexpr (DOWN) w.template down_in_place<-1>(x);
-        else w.template up_in_place<-1>(x);
+        if constexpr (DOWN) swap_where_needed<STAGE>(x), w.template down_in_place<-1>(x);
+        else w.template up_in_place<-1>(x), swap_where_needed<STAGE>(x);
       });
     } else {
-      constexpr int SIGN = DOWN ? -1 : 1;
-      constexpr Form TO = DOWN ? form_before(STAGE + 1) : TO_ADD;
-      Butterfly<STAGE>(item).template in_place<Field>([](auto &x) INLINED { x.template transform<SIGN, TO>(); });
+      Butterfly<STAGE>(item).template in_place<Field>([](auto &x) INLINED { without_twiddles<STAGE, DOWN>(x); });
     }
   }
 
@@ -137,10 +145,9 @@ struct Columns {
   // Takes the fetched strip down through all stages.
   INLINE void down() {
     each_outer<true>([&](const OuterPlaces &places, auto field, int round) INLINED {
-      auto x = fetched(field)[round];
-      x.template transform<-1, form_before(1)>();
-      UNROLLED for (int f = 0; f < Outer::R; f++)
-        places.in_tile<decltype(field)>(f) = x.of[f];
+      Points<decltype(field), Outer::R> x[] = {fetched(field)[round]};
+      without_twiddles<0, true>(x[0]);
+      places.butterfly.write(x);
     });
     repeat<1, LAST + 1>([&](auto stage) INLINED {
       barrier_after<decltype(stage)::value - 1>();
@@ -148,20 +155,21 @@ struct Columns {
     });
   }
 
-  // Takes the tile up through all stages, to a strip of the work array.
-  INLINE void up(u32 strip) const {
+  // Takes the tile up through all stages, to a strip of the work array. If it `goes_on`, the next strip is wanted.
+  INLINE void up(u32 strip, bool goes_on) {
     repeat<0, LAST>([&](auto from_last) INLINED {
-      inner_stage<LAST - decltype(from_last)::value, false>();
-      barrier_after<LAST - decltype(from_last)::value - 1>();
+      constexpr int DONE = decltype(from_last)::value;
+      if (EARLY && IN_PARTS) fetch<DONE * Outer::R / LAST, (DONE + 1) * Outer::R / LAST>(strip + goes_on, goes_on);
+      inner_stage<LAST - DONE, false>();
+      barrier_after<LAST - DONE - 1>();
     });
     each_outer<false>([&](const OuterPlaces &places, auto field, int) INLINED {
       typedef decltype(field) Field;
-      Points<Field, Outer::R> x;
-      UNROLLED for (int f = 0; f < Outer::R; f++)
-        x.of[f] = places.in_tile<Field>(f);
-      x.template transform<1, TO_MULTIPLY>();
+      Points<Field, Outer::R> x[1];
+      places.butterfly.read(x);
+      without_twiddles<0, false>(x[0]);
       UNROLLED for (int i = 0; i < Outer::R; i++)
-        store_work(points<Field>(strip) + places.base(i) + places.step(i), x.of[i]);
+        store_work(strip_points<Field>(work, strip) + places.base(i) + places.step(i), x[0].of[i]);
     });
   }
 };
@@ -195,16 +203,19 @@ INLINE void barrier_of_rows(bool is_beside_last_stage) {
 struct ChunkSlots {
   u32 offsets61[2], offsets31[2];
 
-  INLINE ChunkSlots(u32 item, u32 strip) {
+  // For a thread's item number `first` + `round` ROW_STEP.
+  INLINE ChunkSlots(u32 first, u32 round, u32 strip) {
     // Only the low bits are swizzled, and they are mostly the same in all of a thread's rows.
     constexpr u32 SWIZZLED = SHEET_ROWS < SWIZZLED_POSITIONS ? SHEET_ROWS : SWIZZLED_POSITIONS;
-    const u32 low = (ROW_STEP % SWIZZLED ? item : threadIdx.x) % SWIZZLED,
-              middle = item % SHEET_ROWS / SWIZZLED * SWIZZLED;
-    UNROLLED for (int lane = 0; lane < 2; lane++) {
-      const u32 rest = 16 * (middle + sheet_start(item / SHEET_ROWS + 2 * strip % SHEETS + lane));
-      offsets61[lane] = opaque(offset_of<Field61>(lane, low) + rest);
-      offsets31[lane] = opaque(offset_of<Field31>(lane, low) + rest);
-    }
+    const u32 item = first + round * ROW_STEP, low = (ROW_STEP % SWIZZLED ? item : threadIdx.x) % SWIZZLED;
+    const auto offset = [&](auto field, int lane) INLINED {
+      typedef decltype(field) Field;
+      if (OWN_ROWS) return offset_of<Field>(lane, first) ^ 16 * swizzled(round * ROW_STEP);
+      const u32 sheet = sheet_start(item / SHEET_ROWS + 2 * strip % SHEETS + lane);
+      return opaque(offset_of<Field>(lane, low) + 16 * (sheet + item % SHEET_ROWS / SWIZZLED * SWIZZLED));
+    };
+    UNROLLED for (int lane = 0; lane < 2; lane++)
+      offsets61[lane] = offset(Field61(), lane), offsets31[lane] = offset(Field31(), lane);
   }
 
   // Without sheets, the two points modulo Q31 are neighbours, and one access serves both.
@@ -263,13 +274,14 @@ struct Carrying {
   INLINE static u32 in_register(const Visit &visit, RowWeight weight) { return visit.strip() * LENGTH + weight.row(); }
 
   INLINE Chunk::Digits *parked(const Visit &visit) const {
-    return (Chunk::Digits *)(part<Field61>(work, POINTS) + visit.strip() * STRIP_POINTS);
+    return (Chunk::Digits *)strip_points<Field61>(work, visit.strip());
   }
 
   // For a visit that does not begin at the work array: brings its digits into the tile, and any carries that they lack.
   // Another block may have written both, so they must not come from L1. All loads are under way at once.
-  INLINE void fetch_digits(const Visit &visit, i64 (&carries)[ROUNDS + 1]) const {
-    const auto item = [&](int round) { return min(first_item() + round * ROW_STEP, u32(LENGTH - 1)); };
+  INLINE void fetch_digits(const Visit &visit, i64 (&carries)[ROUNDS]) const {
+    const u32 first = first_item();
+    const auto item = [&](int round) { return min(first + round * ROW_STEP, u32(LENGTH - 1)); };
     Chunk::Digits digits[ROUNDS];
     i64 received[ROUNDS];
     UNROLLED for (int round = 0; round < ROUNDS; round++) {
@@ -282,7 +294,7 @@ struct Carrying {
       received[round] = __ldcg(handoff.carries + run * LENGTH + (run ? item(round) : weight.row()));
     }
     UNROLLED for (int round = 0; round < ROUNDS; round++) {
-      if (first_item() + round * ROW_STEP < LENGTH) ChunkSlots(item(round), visit.strip()).put(digits[round]);
+      if (first + round * ROW_STEP < LENGTH) ChunkSlots(first, round, visit.strip()).put(digits[round]);
       carries[round] = visit.is_second() ? received[round] : 0;
     }
     if (visit.is_second()) handoff.reset(visit);
@@ -298,8 +310,8 @@ struct Carrying {
   }
 
   // `carry` comes from this row of the strip before, and goes on to the next.
-  INLINE void carry_row(const Visit &visit, u32 item, RowWeight weight, const StripWeights &weights, i64 &carry) {
-    const ChunkSlots slots(item, visit.strip());
+  INLINE void carry_row(const Visit &visit, u32 item, const ChunkSlots &slots, RowWeight weight,
+                        const StripWeights &weights, i64 &carry) {
     Chunk chunk(weight, weights);
     if (visit.reads_work()) {
       carry = chunk.normalise(slots.read(), carry, TRIPLES ? factor : 1, roundoff);
@@ -314,27 +326,29 @@ struct Carrying {
     else *(visit.parks() ? parked(visit) + item : ends.target + in_register(visit, weight)) = chunk.digits;
   }
 
-  // What a row needs from memory is loaded a round ahead.
-  INLINE void carry_strip(const Visit &visit, i64 (&carries)[ROUNDS + 1]) {
+  // A row's weight is loaded a round ahead. The carries move up a place in each round: indexed by it, they would leave
+  // the registers.
+  INLINE void carry_strip(const Visit &visit, i64 (&carries)[ROUNDS]) {
     StripWeights weights;
     UNROLLED for (int j = 0; j <= WORDS; j++)
       ((uint4 *)weights.of)[j] = __ldg((const uint4 *)tables.strips[visit.strip()].of + j);
-    u32 item = first_item();
-    RowWeight next_weight = row_weight(item);
-    i64 next_carry = carries[0];
+    const u32 first = first_item();
+    RowWeight next_weight = row_weight(first);
     barrier_of_rows(visit.reads_work());
-    if (!visit.reads_work()) fetch_digits(visit, carries), next_carry = carries[0];
-    LOOPED for (u32 round = 0; OWN_ROWS ? round < ROUNDS : item < LENGTH; round++, item += ROW_STEP) {
+    if (!visit.reads_work()) fetch_digits(visit, carries);
+    LOOPED for (u32 round = 0, item = first; round < ROUNDS; round++, item += ROW_STEP) {
       const RowWeight weight = next_weight;
-      i64 carry = next_carry;
-      next_weight = row_weight(item + ROW_STEP), next_carry = carries[round + 1];
-      carry_row(visit, item, weight, weights, carry);
-      carries[round] = carry;
+      i64 carry = carries[0];
+      next_weight = row_weight(item + ROW_STEP);
+      if (LENGTH % THREADS == 0 || item < LENGTH)
+        carry_row(visit, item, ChunkSlots(first, round, visit.strip()), weight, weights, carry);
+      repeat<1, ROUNDS>([&](int i) { carries[i - 1] = carries[i]; });
+      carries[ROUNDS - 1] = carry;
     }
   }
 };
 
-// Where it pays, a strip is fetched EARLY: before the one in hand goes back up.
+// Where it pays, a strip is fetched EARLY: before the one in hand goes back up, or IN_PARTS on that way.
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     carry_columns(Control *control, const void *twiddles, const RowWeight *rows, const StripWeights *strips,
                   i64 *handed, u32 *states, void *work, Ends<Chunk::Digits> ends, u32 shift) {
@@ -347,18 +361,18 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
       tables, control, ends, work, handoff, peek(&control->strip), TRIPLES ? control->factor_of_columns() : 1};
   const int known_roundoff = peek(&control->roundoff);
   if (blockIdx.x == gridDim.x - 1 && threadIdx.x == 0) control->prepare_rows(ends.source, shift);
-  i64 carries[ROUNDS + 1] = {};
+  i64 carries[ROUNDS] = {};
   LOOPED for (; visit.index < visit.stop; visit.index++) {
     if (visit.reads_work()) {
       if (!EARLY) columns.fetch(visit.strip());
       columns.down();
     }
     carrying.carry_strip(visit, carries);
-    if (EARLY && visit.next_reads_work()) columns.fetch(visit.strip() + 1);
+    if (EARLY && visit.next_reads_work() && !(IN_PARTS && visit.writes_work())) columns.fetch(visit.strip() + 1);
     else columns.fetch_nothing();
     barrier_of_rows(visit.writes_work());
     if (visit.parks()) handoff.announce_parking();
-    if (visit.writes_work()) columns.up(visit.strip());
+    if (visit.writes_work()) columns.up(visit.strip(), visit.next_reads_work());
     if (visit.sends() && !visit.has_source) handoff.settle(visit);
   }
   if (carrying.roundoff.upper_half() > known_roundoff) atomicMax(&control->roundoff, carrying.roundoff.upper_half());

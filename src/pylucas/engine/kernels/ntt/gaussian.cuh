@@ -26,14 +26,13 @@ template <Form TO, class Re, class Im> INLINE auto as_first_input(Gaussian<Re, I
   return gaussian(as_first_input<TO>(a.re), as_first_input<TO>(a.im));
 }
 
-// z times the conjugate of w, in the form TO_ADD. Exchanging the parts of a point gives i times its conjugate.
-template <class Z, class W> INLINE auto stored_conjugate_product(Z z, W w) {
-  return swapped_if(true, stored_product(gaussian(z.im, z.re), w));
-}
+// Swapping the parts of a point gives i times its conjugate.
+template <class Re, class Im> INLINE auto swapped(Gaussian<Re, Im> z) { return gaussian(z.im, z.re); }
 
-template <class Z, class W> INLINE auto conjugate_product(Z z, W w) {
-  const auto swapped = gaussian(z.im, z.re) * w;
-  return gaussian(swapped.im, swapped.re);
+// z times the conjugate of w, as a number or in the form TO_ADD.
+template <class Z, class W> INLINE auto conjugate_product(Z z, W w) { return swapped(swapped(z) * w); }
+template <class Z, class W> INLINE auto stored_conjugate_product(Z z, W w) {
+  return swapped(stored_product(swapped(z), w));
 }
 
 // a w_8^K, where w_8 = (1 - i) / sqrt(2).
@@ -47,11 +46,4 @@ template <int K, class Z> INLINE auto times_eighth_root(Z a) {
     const auto turned = times_eighth_root<POWER - 1>(a);
     return gaussian(over_root_two(turned.re + turned.im), over_root_two(turned.im - turned.re));
   }
-}
-
-// A table of twiddles has eight entries for each group of butterflies. Those of eight groups are interleaved, so that
-// neighbouring threads read neighbouring addresses. With opaque(), a group's entries share one address and differ by
-// constants.
-template <class Stored> INLINE auto table_entry(const Stored *table, u32 group, u32 i) {
-  return as_factor(__ldg(opaque(table + (group / 8 * 64 + group % 8)) + 8 * i));
 }

@@ -49,7 +49,7 @@ template <Form TO, int B, int BIAS> INLINE auto as_first_input(Mod31<B, BIAS> a)
 }
 
 INLINE Factor<Field31> as_factor(uint2 w) { return {int(w.x), int(w.y)}; }
-INLINE uint2 swapped_if(bool wanted, uint2 z) { return wanted ? uint2{z.y, z.x} : z; }
+INLINE uint2 swapped(uint2 z) { return {z.y, z.x}; }
 
 template <int A, int B, int BIAS = 0> using SumOf = Mod31<(A > B ? A : B) + 1, BIAS>;
 template <int A, int I, int B, int J> INLINE SumOf<A, B, I + J> operator+(Mod31<A, I> a, Mod31<B, J> b) {

@@ -75,7 +75,7 @@ template <Form TO, int L, int M> INLINE auto as_first_input(Mod61<L, M> a) { ret
 
 // A table holds re - im in the place of re, since a product needs that difference and not re itself.
 INLINE Factor<Field61> as_factor(uint4 w) { return {{int(w.x + w.z), int(w.y + w.w)}, {int(w.z), int(w.w)}}; }
-INLINE uint4 swapped_if(bool wanted, uint4 z) { return wanted ? uint4{z.z, z.w, z.x, z.y} : z; }
+INLINE uint4 swapped(uint4 z) { return {z.z, z.w, z.x, z.y}; }
 
 // a + b or a - b. Where the result's range would be too wide, the wider operand is reduced first.
 template <bool ADD, int LA, int MA, int LB, int MB> INLINE auto combined(Mod61<LA, MA> a, Mod61<LB, MB> b) {
