@@ -115,7 +115,7 @@ class NttPlan(TwoPassPlan):
             "LONG_WORDS": int(tables.has_long_words(exponent, self.length)),
             "TRIPLES": int(triples),
             "EARLY": int(has_room and self.columns.blocks < _BLOCKS_THAT_HIDE_LOADS),
-            "IN_PARTS": int(self.fields == 1),
+            "IN_PARTS": int(self.fields == 1),  # with two fields it is slower
             "DIGIT": "i64" if self.fields == 2 else "int",
         }
         return self._program("columns.cu", self.columns.macros() | macros, "carry_columns")

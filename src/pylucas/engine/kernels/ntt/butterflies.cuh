@@ -144,9 +144,6 @@ template <class Field, int R> struct Points {
   template <int SIGN, Form TO> INLINE void transform() { set<TO>(dft_towards<Field, R, SIGN, TO>(numbers<TO_ADD>())); }
 };
 
-// The assembler feels free to delay a load of read-only data until after a barrier, where all warps would wait for it.
-template <class Stored> INLINE Stored load_twiddle(const Stored *from) { return __ldca(from); }
-
 // A butterfly's twiddles, which are powers of one root t. Point i counts as number n = i - CENTRE of the transform,
 // modulo R, and is multiplied by t^n. Since t^-n is the conjugate of t^n, a centre near the middle needs fewest powers.
 //
@@ -160,7 +157,7 @@ template <class Field, int R, int CENTRE> struct Twiddles {
   template <u32 GROUPS> INLINE static Twiddles look_up(const typename Field::Stored *table, u32 group) {
     Twiddles twiddles;
     const auto *const first = opaque(table + group);
-    repeat<0, POWERS>([&](int n) { twiddles.power[n + 1] = as_factor(load_twiddle(first + n * GROUPS)); });
+    repeat<0, POWERS>([&](int n) { twiddles.power[n + 1] = as_factor(load_here(first + n * GROUPS)); });
     return twiddles;
   }
 

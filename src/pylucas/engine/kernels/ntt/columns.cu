@@ -266,7 +266,7 @@ struct Carrying {
   Roundoff roundoff;
 
   INLINE RowWeight row_weight(u32 item) const {
-    const uint2 weight = __ldg((const uint2 *)tables.rows + item);
+    const uint2 weight = load_here((const uint2 *)tables.rows + item);
     return {weight.x, weight.y};
   }
 
@@ -331,7 +331,7 @@ struct Carrying {
   INLINE void carry_strip(const Visit &visit, i64 (&carries)[ROUNDS]) {
     StripWeights weights;
     UNROLLED for (int j = 0; j <= WORDS; j++)
-      ((uint4 *)weights.of)[j] = __ldg((const uint4 *)tables.strips[visit.strip()].of + j);
+      ((uint4 *)weights.of)[j] = load_here((const uint4 *)tables.strips[visit.strip()].of + j);
     const u32 first = first_item();
     RowWeight next_weight = row_weight(first);
     barrier_of_rows(visit.reads_work());

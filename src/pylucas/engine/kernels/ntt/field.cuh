@@ -13,6 +13,10 @@ constexpr u32 Q31 = (1u << 31) - 1, LOW_30 = (1u << 30) - 1, LOW_29 = (1u << 29)
 // How a number lies in memory: in the form that is cheapest for what happens to it next.
 enum Form { TO_MULTIPLY, TO_ADD };
 
+// Reads a table at this very place in the code. The assembler would move a read-only load, perhaps to just after a
+// barrier or just before an urgent result, where all warps would wait for it.
+template <class T> INLINE T load_here(const T *from) { return __ldca(from); }
+
 // A constant's value in each field.
 struct Residues {
   u64 mod61;

@@ -42,7 +42,7 @@ template <class Field> struct RowTile {
   INLINE const Stored *table() const {
     return part<Field>(tables.rows, TILES_OF_SHEET * TABLE_ENTRIES) + place.k * TABLE_ENTRIES;
   }
-  INLINE Factor<Field> entry(u32 index) const { return as_factor(load_twiddle(table() + index)); }
+  INLINE Factor<Field> entry(u32 index) const { return as_factor(load_here(table() + index)); }
   INLINE Factor<Field> root(u32 index) const {
     return as_factor(__ldg(part<Field>(tables.roots, groups(LAST) + SHEETS) + index));
   }
