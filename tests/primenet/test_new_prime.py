@@ -51,3 +51,13 @@ def test_residues_are_kept_whatever_the_interval_of_the_reports(folder, start):
 
 def test_the_sample_opens():
     assert read_interim(SAMPLES / "interim-v1") == {10_000: lucas_res64(11213, 10_000)}
+
+
+def test_a_lucas_lehmer_test_of_a_probable_prime_takes_its_mailed_save_for_no_checkpoint(folder, start):
+    write_ini(folder, ProofPower=0)
+    append(folder / "worktodo.txt", f"PRP={KEY},2203\n")
+    start("--exit-when-idle", prelude=NONE_KNOWN + EXACT).finish()
+    mailed = (folder / "c2203").read_bytes()
+    said = start(2203, prelude=EXACT).finish()
+    assert ("M( 2203 )P" in said, "Warning" in said, list(folder.glob("*damaged*"))) == (True, False, [])
+    assert mailed in [path.read_bytes() for path in folder.glob("M2203.prp*.prime")]

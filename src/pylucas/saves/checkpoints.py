@@ -88,7 +88,7 @@ class Checkpoints(ABC, Generic[Saved]):
                 self._set_aside()
         return None
 
-    def _read_both(self, parse: Callable[[Path], Loaded]) -> list[Loaded]:
+    def _read_both(self, parse: Callable[[Path], Loaded | None]) -> list[Loaded]:
         """Return the good checkpoints, the newest first."""
         newest, backup = self._read(self._newest, parse), self._read(self._backup, parse)
         if newest is not None:

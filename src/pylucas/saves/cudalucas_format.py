@@ -41,8 +41,11 @@ def encode(exponent: int, iterate: Iterate, history: History) -> list[bytes]:
     return [*chunks, checksum(chunks).to_bytes(4, "little")]
 
 
-def read(path: Path, exponent: int) -> LucasState:
-    """Raise `DamagedError`, or `UsageError` for an older or a foreign format. Extra bytes are ignored."""
+def read(path: Path, exponent: int) -> LucasState | None:
+    """Raise `DamagedError`, or `UsageError` for an older or a foreign format. Extra bytes are ignored.
+
+    Return None for the copy of a probable prime's save that stands in this place for AutoPrimeNet's mail.
+    """
     with path.open("rb") as file:
         data, trailer = file.read(data_size(exponent)), file.read(TRAILER.size)
         if len(trailer) == TRAILER.size and checksum([data, trailer[:-4]]).to_bytes(4, "little") == trailer[-4:]:
@@ -50,6 +53,8 @@ def read(path: Path, exponent: int) -> LucasState:
         size = file.seek(0, os.SEEK_END)
         file.seek(max(size - TRAILER.size, 0))
         named = int.from_bytes(file.read(4), "little")
+    if data.startswith(b"pylucas "):
+        return None
     if _is_older_format(data, size, exponent):
         raise UsageError(
             f"{path} is a checkpoint of a CUDALucas from before 2.05, which pylucas cannot read. It is left as it is: "
