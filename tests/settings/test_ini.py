@@ -241,6 +241,24 @@ def test_values_as_people_type_them(tmp_path, line, name, value):
 
 
 @pytest.mark.parametrize(
+    ("line", "used"),
+    [
+        *((f"DeviceNumber={value}", "DeviceNumber=1") for value in ("1;0", " 1; 2;3", "1;0 # both", "1//GPU-8f6a")),
+        ("RunHours=22:00-07:00;12:00-13:00", "RunHours=22:00-07:00"),
+    ],
+)
+def test_a_list_that_a_comment_sign_cuts_short_is_named(tmp_path, line, used):
+    [warning] = load(tmp_path, line)[1].warnings
+    assert re.search(f"line 1: .*starts a comment.*commas. Using {used}.$", warning)
+
+
+@pytest.mark.parametrize("value", ["1 ; my card", "1;my card", "1 ; 3090", "1;", "1;1"])
+def test_a_comment_after_a_card_s_number_is_only_that(tmp_path, value):
+    ini, messages = load(tmp_path, f"DeviceNumber={value}")
+    assert (ini.settings.device_number, messages.warnings) == ("1", [])
+
+
+@pytest.mark.parametrize(
     "line",
     [
         *(f"ReportIterations={value}" for value in ("5 000", "5.000", "5_000", "5k", "1e4", "-1", "0", "9" * 5000)),

@@ -225,6 +225,8 @@ def _interpret(parsed: list[Line], last_good: _Values) -> tuple[_Values, list[Li
             first = used.setdefault(key, line)
             if values.setdefault(key, value) != value:
                 raise ValueError(f"{setting.name} is on lines {first.number} and {line.number}, and the first counts")
+            if ini_syntax.is_list_cut_short(line, setting):  # the value still counts, as it does in CUDALucas
+                raise ValueError(f"the sign after {line.value} starts a comment, and a list needs commas")
         except ValueError as error:
             faulty.append(replace(line, fault=str(error) if line.value or key in used else "there is no value"))
     spoilt = {(line.card, line.setting.field) for line in faulty if line.setting}

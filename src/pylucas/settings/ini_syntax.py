@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from configobj import ConfigObj, ConfigObjError
@@ -51,6 +52,14 @@ def parse(texts: list[str]) -> Iterator[Line]:
             card = ALL_CARDS
         elif card is not None:
             yield _with_setting(Line(number, text, card), bare, config)
+
+
+def is_list_cut_short(line: Line, setting: Setting) -> bool:
+    """Whether a comment that follows no blank could be more of the value, as in `DeviceNumber=0;1`."""
+    typed = _PATH_COMMENT.split(line.text.partition("=")[2].strip(BLANKS))[0].strip(BLANKS)
+    with suppress(ValueError):
+        return setting.syntax == "word" and setting.parse(COMMENT.sub(",", typed)) != setting.parse(line.value)
+    return False
 
 
 def _parse_alone(bare: str) -> ConfigObj:
