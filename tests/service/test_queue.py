@@ -57,6 +57,17 @@ def test_with_no_card_a_long_line_is_kept_until_one_appears(folder, start, skipp
     service.wait_for("Opening the card")
 
 
+@pytest.mark.parametrize("bounds", [{"DefaultB1": 10**9}, {"DefaultB1": 1000, "DefaultB2": 10**12}])
+def test_with_no_card_the_default_bounds_count_towards_the_day(folder, start, bounds):
+    write_ini(folder, Engine="auto", **bounds)
+    (folder / "worktodo.txt").write_text("Pfactor=86243\nPminus1=2251,50,60\n")
+    service = start(prelude=LATE_CARD)
+    service.wait_for("Warning: .*line 1.*over a day.*The line is kept")
+    service.wait_for("M2251 P-1: ")
+    write_ini(folder, Engine="auto", DefaultB1=20, DefaultB2=30)
+    service.wait_for("M86243 P-1: ")
+
+
 @pytest.mark.parametrize(("flags", "keys"), [(["-d", 0], {}), (["-d", 1], {}), ([], {"DeviceNumber": 1})])
 def test_a_card_that_the_user_named_is_never_replaced_by_the_cpu(folder, start, flags, keys):
     write_ini(folder, Engine="auto", **keys)

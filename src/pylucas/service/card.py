@@ -118,7 +118,7 @@ class ClaimedCard:
         share = min((self._stop_at or line.exponent) / line.exponent, 1)
         if self._is_card_chosen() and self.device.engine != "cpu":  # after a failed move, Engine=cpu carries on
             cause = f"-d or DeviceNumber asks for card {self._asked[1]}"
-        elif share * line.cost / line.cpu_speed > _MOST_CPU_SECONDS:
+        elif share * line.cost_under(self._settings.current) / line.cpu_speed > _MOST_CPU_SECONDS:
             cause = "this work would take the CPU over a day"
         else:
             return None

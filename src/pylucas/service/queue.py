@@ -130,9 +130,9 @@ class Queue(Worker):
         self.source.close()
 
     def _follow_changes(self) -> None:
-        """Act on a change of the lines, or of the card that we have or should have."""
-        card = self.card
-        seen = self.source.lines, card.device, card.is_missing, self.settings.is_chosen("device_number")
+        """Act on a change of the lines, of the settings, or of the card that we have or should have."""
+        card, live = self.card, self.settings
+        seen = self.source.lines, card.device, card.is_missing, live.is_chosen("device_number"), live.current
         if any(old is not new for old, new in zip(self._seen, seen, strict=False)):
             self._seen = seen
             self.claimed.follow_edits()

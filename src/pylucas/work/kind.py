@@ -55,6 +55,10 @@ class Assignment(ABC):
     def cost(self) -> float:
         """What the whole line is worth, for the queue's ETA. It is asked often, so it must be quick."""
 
+    def cost_under(self, settings: Settings) -> float:
+        """`cost`, with what the settings fill in where the line leaves it open."""
+        return self.cost
+
     def cost_after(self, label: str) -> float:
         """The part of `cost` that is left to later jobs, if the line's next job has this label."""
         return 0.0

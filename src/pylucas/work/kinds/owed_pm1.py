@@ -48,6 +48,9 @@ class OwedAssignment(pm1.StartsWithFactoring):
         """Bounds that pylucas chooses cost too little to count."""
         return self.test.squarings + (usual_squarings(self.wanted) if self.bounds else 0)
 
+    def cost_under(self, settings: Settings) -> float:
+        return pm1.StartsWithFactoring.cost_under(self, settings) if settings.owed_pminus1 else self.test.cost
+
     def cost_after(self, label: str) -> float:
         return self.test.cost if label == self.label else 0.0
 

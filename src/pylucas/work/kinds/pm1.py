@@ -13,7 +13,7 @@ from typing import Any, Self
 import gmpy2
 
 from pylucas.base.notices import Notices
-from pylucas.compute.progress import Progress
+from pylucas.compute.progress import Progress, squaring_cost
 from pylucas.engine.lengths import format_length
 from pylucas.factoring.pm1.bounds import usual_squarings
 from pylucas.factoring.pm1.job import PMinus1
@@ -46,6 +46,10 @@ class StartsWithFactoring(SquaringAssignment):
     def wanted(self) -> FactoringRequest:
         """The request, with any bounds that the line names apart from it."""
         return self.request
+
+    def cost_under(self, settings: Settings) -> float:
+        squarings = usual_squarings(_with_default_bounds(self.wanted, settings))
+        return squarings * squaring_cost(self.exponent) + self.cost_after(self.label)
 
     def is_answered_by(self, result: Mapping[str, Any]) -> bool:
         """It is, by a factor that the line does not know of, or by a run that tried every prime that it asks for."""
@@ -94,6 +98,15 @@ def with_bounds(request: FactoringRequest, bounds: Mapping[str, str]) -> Factori
     return replace(request, b1=b1, b2=_read_bound(bounds.get("B2", "0")) or None)
 
 
+def _with_default_bounds(
+    request: FactoringRequest, settings: Settings, saved_b1: int | None = None
+) -> FactoringRequest:
+    """A default B2 that leaves nothing to do does not take away a second stage that the line leaves open."""
+    has_use = (settings.default_b2 or 0) > max(request.b1 or 0, request.b2_start)
+    b1 = request.b1 or saved_b1 or settings.default_b1
+    return replace(request, b1=b1, b2=request.b2 or (settings.default_b2 if has_use else None))
+
+
 def _read_bound(number: str) -> int:
     if "." in number:
         raise ValueError("a bound must be a whole number, without separators")
@@ -132,10 +145,7 @@ class FactoringJob(SquaringJob[FactoringState, FactoringOutcome]):
     ) -> None:
         store = FactoringCheckpoints(folder, work.exponent, notices)
         state = store.load(request.b1, settings.default_b1)
-        b1 = request.b1 or (state and state.b1) or settings.default_b1
-        # A default B2 that leaves nothing to do does not take away a second stage that the line leaves open.
-        has_use = (settings.default_b2 or 0) > max(request.b1 or 0, request.b2_start)
-        request = replace(request, b1=b1, b2=request.b2 or (settings.default_b2 if has_use else None))
+        request = _with_default_bounds(request, settings, state.b1 if state else None)
         super().__init__(work, PMinus1(request, state, notices), store)
         self._default_b1 = settings.default_b1
         self.computation.limit_memory(settings.stage_2_memory)
