@@ -149,9 +149,39 @@ def test_join_does_not_send_what_the_user_has_put_in_an_archive(folder):
     assert (join(folder, "first"), fates(folder)) == (0, [])
 
 
-def test_join_leaves_a_line_of_text_without_a_key_for_the_user_to_send(folder):
+@pytest.mark.parametrize("has_joined", [False, True])
+@pytest.mark.parametrize("kinds", [["first", "p-1"], ["cofactor", "cofactor", "first"]], ids="-".join)
+def test_join_leaves_a_line_of_text_without_a_key_for_the_user_to_send(folder, has_joined, kinds):
+    if not has_joined:
+        (folder / "prime.ini").unlink()
     append(folder / "results.txt", f"{LUCAS_RESULT}\n")
-    assert (join(folder, "first"), fates(folder)) == (0, [("by hand", None)])
+    for work in kinds:
+        assert (join(folder, work), fates(folder)) == (0, [("by hand", None)])
+    assert (folder / "results_sent.txt").read_text() == f"# not sent: {LUCAS_RESULT}\n{LUCAS_RESULT}\n"
+
+
+def test_a_line_of_text_that_the_client_was_about_to_send_is_still_sent_after_joining(folder):
+    (folder / "prime.ini").write_text("[PrimeNet]\ncudalucas = True\n")
+    append(folder / "results.txt", f"{LUCAS_RESULT}\n")
+    assert (join(folder, "p-1"), fates(folder)) == (0, [("waiting", None)])
+
+
+@pytest.mark.parametrize(("work", "name"), [("first", "worktodo-0.txt"), ("p-1", "worktodo.txt")])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("plain", ["Test=4441\n", "Test=4441\r\n", "# MINE\nTest=4441", "mine\n"])
+@pytest.mark.parametrize("after", ["", "Test=4451\r\n"])
+def test_join_keeps_plain_text_that_was_appended_to_utf_16(folder, work, name, encoding, plain, after):
+    before, plain = "# \u65e9\u4e0a\u597d \u3042\u3044\r\nTest=4447\r\n", plain + "\n" * bool(after)
+    append(folder / "worktodo-0.txt", f"\ufeff{before}".encode(encoding) + plain.encode() + after.encode(encoding))
+    assert join(folder, work) == 0
+    assert (folder / name).read_text("utf-8").split() == (before + plain + after).split()
+
+
+def test_join_moves_lines_into_a_work_file_of_two_encodings(folder):
+    append(folder / "worktodo-0.txt", "# \u597d\nTest=4451\n".encode())
+    append(folder / "worktodo.txt", "".encode("utf-16") + b"Test=4441\r\n")
+    assert join(folder, "p-1") == 0
+    assert (folder / "worktodo.txt").read_text("utf-8") == "Test=4441\n# \u597d\nTest=4451\n"
 
 
 @pytest.mark.parametrize(("work", "name"), [("first", "worktodo-0.txt"), ("p-1", "worktodo.txt")])

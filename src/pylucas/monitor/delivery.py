@@ -28,6 +28,8 @@ READ_BYTES = 16 * MB
 """Of the end of a results file. That is some 15,000 PRP results."""
 WAITING_SECONDS = 3 * 3600
 """A result that has waited this long is trouble. The client sends once an hour."""
+NOT_SENT = "# not sent: "
+"""In the client's list of sent results, it marks a line that is there only so that the client leaves it alone."""
 State = Literal["sent", "rejected", "waiting", "by hand", "trial"]
 """`by hand` is a real result that the client will never send, such as one in a file that it does not read."""
 
@@ -61,7 +63,7 @@ class Outbox:
     config: ClientConfig | None
     last_check_in: float | None = None
 
-    def having(self, *states: State) -> list[Delivery]:
+    def having(self, *states: State | None) -> list[Delivery]:
         return [result for result in self.results if result.state in states]
 
     @property
@@ -77,6 +79,8 @@ def read_outbox(folder: Path, settings: Settings, in_use: Sequence[Path] = (), i
     config = ClientConfig.serving(folder)
     log = config and ClientLog(config.log_path)
     sent = {line for path in folder.glob("results_sent*.txt") for line in last_lines(path, 2 * READ_BYTES)}
+    withheld = {line.removeprefix(NOT_SENT) for line in sent if line.startswith(NOT_SENT)}
+    sent -= withheld
     kept = read_answers(folder) if config else {}
     found: list[Delivery] = []
     ours = folder / settings.results_path
@@ -86,7 +90,7 @@ def read_outbox(folder: Path, settings: Settings, in_use: Sequence[Path] = (), i
     oldest_first = reversed(dict.fromkeys(reversed([*earlier, *theirs, *in_use, ours])))
     by_file = {path: last_lines(path, MAX_LINE if is_brief and not config else READ_BYTES) for path in oldest_first}
     last_file = {line: path for path, lines in by_file.items() for line in lines}  # some are copied for the client
-    read_by_client = {line for path in theirs or [*in_use, ours] for line in by_file[path]}
+    read_by_client = {line for path in theirs or [*in_use, ours] for line in by_file[path]} - withheld
     for path, lines in by_file.items():
         for line in lines:
             if path == last_file[line] and isinstance((fields := results.fields_of(line)).get("exponent"), int):

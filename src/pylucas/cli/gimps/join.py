@@ -18,7 +18,7 @@ from pylucas.cli.parsing import Parser, checked
 from pylucas.device import cards
 from pylucas.disk import atomic
 from pylucas.engine.choose import uses_gpu
-from pylucas.monitor.document import read_settings, whole_outbox
+from pylucas.monitor.document import read_settings
 from pylucas.monitor.status import running_statuses
 from pylucas.primenet import turns
 from pylucas.primenet.config import MODES, ClientConfig
@@ -69,7 +69,7 @@ def run(arguments: list[str]) -> int:
             )
         turns.clear_locks(folder)
         client = Client(_within_reach(path, folder), folder)
-        unsent = whole_outbox(folder).having("waiting")
+        unsent = moving.keep_back(folder, after)
         _prepare_client(client, work)
         atomic.append(folder / after.work_path, b"")  # a running pylucas looks for it as soon as the ini changes
         change_ini(folder / DEFAULT_INI, _ini_values(client, work, before, len(found)))

@@ -8,8 +8,8 @@ from pathlib import Path
 from pylucas.disk import atomic
 from pylucas.disk.gimps_lock import locked
 from pylucas.disk.rewrite import rewrite
-from pylucas.disk.text import BLANKS, decode, encoding_of, last_lines, lines, quote, recode
-from pylucas.monitor.delivery import READ_BYTES, Delivery
+from pylucas.disk.text import BLANKS, decode, last_lines, lines, quote, recode
+from pylucas.monitor.delivery import NOT_SENT, READ_BYTES, Delivery
 from pylucas.monitor.document import whole_outbox
 from pylucas.monitor.status import Status, running_statuses
 from pylucas.primenet.config import ClientConfig
@@ -23,6 +23,14 @@ from pylucas.work.plain_lines import made_plain
 from pylucas.work.work_file import listed_work
 
 _WAIT_SECONDS = 10
+
+
+def keep_back(folder: Path, after: Settings) -> list[Delivery]:
+    """Before the client changes its mode, hide the possible trials that it would then find. Return what it owes."""
+    outbox, path = whole_outbox(folder), folder / after.results_path
+    unsent = (each for each in outbox.having(None, "by hand") if each.results_file == path)
+    _list_as_done(folder, after, [each.line for each in unsent if _may_be_trial(each)], is_sent=False)
+    return outbox.having("waiting")
 
 
 def carry_over(folder: Path, before: Settings, after: Settings, unsent: list[Delivery]) -> None:
@@ -49,6 +57,7 @@ def on_other_work_file(folder: Path, settings: Settings) -> list[Status]:
 def _carry_lines(folder: Path, sources: list[Path], settings: Settings) -> None:
     """The first of `sources` was the work file until now."""
     new, stock = folder / settings.work_path, folder / settings.work_file
+    _edit(new, _as_utf_8)
     if folder / sources[0] != new == stock and (old_lines := inbox.old_lines(stock)):
         _edit(new, lambda data: _commented_out(data, lambda work: work.line.strip(BLANKS) in old_lines))
     for source in sources:
@@ -57,7 +66,7 @@ def _carry_lines(folder: Path, sources: list[Path], settings: Settings) -> None:
                 _move_lines(old, new)
     for work in filter(_is_trial, listed_work(new)):
         print(f"{quote(work.line)} is a trial, so it becomes a comment in {new.name}")
-    _edit(new, lambda data: made_plain(_commented_out(_with_last_newline(recode(data, like=b"")), _is_trial)))
+    _edit(new, lambda data: made_plain(_commented_out(_as_utf_8(data), _is_trial)))
     if new != stock:
         inbox.note_old_lines(stock)
 
@@ -65,7 +74,7 @@ def _carry_lines(folder: Path, sources: list[Path], settings: Settings) -> None:
 def _move_lines(old: Path, new: Path) -> None:
     """Each line is in the new file before it leaves the old one."""
     if old != new and (moved := old.read_bytes()):
-        _edit(new, lambda data: _with_last_newline(data) + recode(_with_last_newline(moved), like=data))
+        _edit(new, lambda data: _as_utf_8(data) + _as_utf_8(moved))
         _edit(old, lambda data: data.removeprefix(moved))
         print(f"Moved the lines of {old.name} to {new.name}")
 
@@ -76,8 +85,10 @@ def _edit(path: Path, edit: Callable[[bytes], bytes]) -> None:
             rewrite(path, edit)
 
 
-def _with_last_newline(data: bytes) -> bytes:
-    return data + "\n".encode(encoding_of(data)) * bool(lines(decode(data))[-1])
+def _as_utf_8(data: bytes) -> bytes:
+    """With an ending to the last line."""
+    data = recode(data, like=b"")
+    return data + b"\n" * bool(lines(decode(data))[-1])
 
 
 def _is_trial(work: Assignment) -> bool:
@@ -93,22 +104,30 @@ def _commented_out(data: bytes, is_meant: Callable[[Assignment], bool]) -> bytes
     return data if marked == texts else "\n".join(marked).encode(errors="surrogateescape")
 
 
+def _may_be_trial(result: Delivery) -> bool:
+    """CUDALucas's line of text does not tell, unless it has a key. So the user decides whether to send it."""
+    return not result.fields.get("aid") and not result.line.startswith("{")
+
+
+def _list_as_done(folder: Path, settings: Settings, done: list[str], is_sent: bool = True) -> None:
+    """The client takes a line in its list of sent results for done, and has a list of its own in some modes."""
+    sent = folder / of_worker(settings.layout.sent_file, settings.work_path)
+    listed = set(last_lines(sent, 2 * READ_BYTES))
+    if new := [line for line in done if line not in listed and results.will_be_sent(line)]:
+        text = "".join(f"{line}\n" if is_sent else f"{NOT_SENT}{line}\n{line}\n" for line in new)
+        atomic.append(sent, b"")
+        _edit(sent, lambda data: _as_utf_8(data) + text.encode())
+
+
 def _carry_results(folder: Path, settings: Settings, unsent: list[Delivery]) -> None:
     outbox, path = whole_outbox(folder), folder / settings.results_path
     present = {result.line: result.state for result in outbox.results if result.results_file == path}
-    # CUDALucas's line of text may be a trial unless it has a key, so the user decides whether to send it.
-    real = [each for each in outbox.having("by hand") if each.fields.get("aid") or each.line.startswith("{")]
+    real = [each for each in outbox.having("by hand") if not _may_be_trial(each)]
     for line in dict.fromkeys(result.line for result in (*unsent, *outbox.having("waiting"), *real)):
         if results.will_be_sent(line) and line not in present:
             with locked(path, wait=_WAIT_SECONDS):
                 results.append_once(path, line, results.end_of_results(path), ())
-    # The client takes a line in its list of sent results for done, and has a list of its own in some modes.
-    sent = folder / of_worker(settings.layout.sent_file, settings.work_path)
-    listed = set(last_lines(sent, 2 * READ_BYTES))
-    done = [line for line, state in present.items() if state != "waiting" and line not in listed]
-    if done := list(filter(results.will_be_sent, done)):
-        atomic.append(sent, b"")
-        _edit(sent, lambda data: _with_last_newline(data) + "".join(f"{line}\n" for line in done).encode())
+    _list_as_done(folder, settings, [line for line, state in present.items() if state != "waiting"])
     wanted = {result.fields["exponent"] for result in outbox.results if result.state != "trial"}
     trials = {str(result.fields["exponent"]) for result in outbox.results if result.fields["exponent"] not in wanted}
     for proof in outbox.proofs:
