@@ -166,20 +166,20 @@ def test_a_line_of_text_that_the_client_was_about_to_send_is_still_sent_after_jo
     assert (join(folder, "p-1"), fates(folder)) == (0, [("waiting", None)])
 
 
-@pytest.mark.parametrize(("work", "name"), [("first", "worktodo-0.txt"), ("p-1", "worktodo.txt")])
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
-@pytest.mark.parametrize("plain", ["Test=4441\n", "Test=4441\r\n", "# MINE\nTest=4441", "mine\n"])
-@pytest.mark.parametrize("after", ["", "Test=4451\r\n"])
-def test_join_keeps_plain_text_that_was_appended_to_utf_16(folder, work, name, encoding, plain, after):
-    before, plain = "# \u65e9\u4e0a\u597d \u3042\u3044\r\nTest=4447\r\n", plain + "\n" * bool(after)
-    append(folder / "worktodo-0.txt", f"\ufeff{before}".encode(encoding) + plain.encode() + after.encode(encoding))
+@pytest.mark.parametrize("plain", ["Test=4441\n", "Test=4441\r\n", "# MINE\nTest=4441", "mine\n"], ids=range(4))
+@pytest.mark.parametrize(("work", "name", "after"), [("first", "worktodo-0.txt", ""), ("p-1", "worktodo.txt", "\n#")])
+def test_join_keeps_plain_text_that_was_appended_to_utf_16(folder, encoding, plain, work, name, after):
+    before = "# \u65e9\u4e0a\u597d \u3042\u3044\r\nTest=4447\r\n"
+    typed = f"\ufeff{before}".encode(encoding) + plain.encode() + after.encode(encoding)
+    (folder / "worktodo-0.txt").write_bytes(typed)
     assert join(folder, work) == 0
     assert (folder / name).read_text("utf-8").split() == (before + plain + after).split()
 
 
 def test_join_moves_lines_into_a_work_file_of_two_encodings(folder):
-    append(folder / "worktodo-0.txt", "# \u597d\nTest=4451\n".encode())
-    append(folder / "worktodo.txt", "".encode("utf-16") + b"Test=4441\r\n")
+    append(folder / "worktodo-0.txt", "# \u597d\nTest=4451\n")
+    (folder / "worktodo.txt").write_bytes("".encode("utf-16") + b"Test=4441\r\n")
     assert join(folder, "p-1") == 0
     assert (folder / "worktodo.txt").read_text("utf-8") == "Test=4441\n# \u597d\nTest=4451\n"
 

@@ -55,6 +55,7 @@ def test_the_sample_opens():
 
 def test_a_lucas_lehmer_test_of_a_probable_prime_takes_its_mailed_save_for_no_checkpoint(folder, start):
     write_ini(folder, ProofPower=0)
+    (folder / "prime.ini").touch()
     append(folder / "worktodo.txt", f"PRP={KEY},2203\n")
     start("--exit-when-idle", prelude=NONE_KNOWN + EXACT).finish()
     mailed = (folder / "c2203").read_bytes()
