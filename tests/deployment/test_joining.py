@@ -92,6 +92,17 @@ def test_each_kind_of_work_goes_round(gimps, capsys, work, preference, assignmen
     assert running_clients(gimps.folder, None) == []
 
 
+def test_a_line_of_text_without_a_key_is_not_sent_and_the_work_file_keeps_its_mode(gimps):
+    line = "M( 2000003 )C, 0x0123456789abcdef, offset = 7, n = 100K, CUDALucas v2.06-pylucas-0.2.0"
+    append(gimps.folder / "results.txt", f"{line}\n")
+    (work := gimps.folder / "worktodo.txt").touch()
+    work.chmod(0o664)
+    gimps.set_server(tests=[COFACTOR])
+    gimps.join("--work", "cofactor")
+    assert "NOT SENT" in gimps.run("leave", "--now", status=1)
+    assert (sent(gimps.seen, "ar"), work.read_text(), work.stat().st_mode & 0o777) == ([], "", 0o664)
+
+
 def test_kills_of_the_client_and_of_pylucas_lose_nothing_and_repeat_nothing(gimps):
     gimps.set_server(tests=[PRP])
     gimps.join()

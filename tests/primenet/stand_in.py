@@ -10,6 +10,7 @@ import json
 import os
 import re
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -83,7 +84,9 @@ def give_back(work_file, exponent):
             tell_server("unreserve", work[3])
         else:
             kept.append(line + "\n")
-    work_file.write_text("".join(kept))
+    with tempfile.NamedTemporaryFile("w", dir=".", delete=False) as file:  # which only its owner may read
+        file.writelines(kept)
+    Path(file.name).replace(work_file)
 
 
 def save():

@@ -2,6 +2,10 @@ import errno
 import io
 import json
 import os
+import shutil
+import tempfile
+import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -15,8 +19,8 @@ from pylucas.primenet.config import ClientConfig
 from pylucas.primenet.program import Client, usable_options
 from pylucas.settings.ini_edit import change_ini
 from tests.files import KEY, names
-from tests.primenet.joining import PRP, STAND_IN, as_if_joined, join, requests, set_server
-from tests.service.process import append, write_ini
+from tests.primenet.joining import PRP, QUICK, STAND_IN, as_if_joined, join, requests, set_server
+from tests.service.process import append, wait_until, write_ini
 
 OTHER = f"PRP={KEY[::-1]},1,2,1283,-1,70,0"
 
@@ -159,17 +163,59 @@ def test_leave_says_what_has_not_arrived(folder, start, capsys):
     ]
 
 
-@pytest.mark.linux("owners of files")
-def test_what_root_makes_as_it_joins_and_leaves_belongs_to_the_folder_s_owner(folder, no_selftest):
+@pytest.fixture
+def their_folder():
+    """Another account's, in a place that it can reach. Its client notes the rights with which it is run."""
     if os.geteuid() != 0:
         pytest.skip("changes the owners of files")
-    os.chown(folder, 12345, 12345)
-    join(folder, work=[PRP])
-    assert {(folder / name).stat().st_uid for name in ("prime.ini", "worktodo-0.txt")} == {12345}
-    assert main(["leave", str(folder)]) == 0
-    still_roots = {path.name for path in folder.rglob("*") if path.stat().st_uid == 0}
-    assert "autoprimenet.py" in still_roots
-    assert still_roots <= {"autoprimenet.py", "server.json", "CUDALucas.ini", "worktodo.txt"}
+    with tempfile.TemporaryDirectory() as name:
+        os.chown(folder := Path(name), 12345, 12345)
+        note = "import os; print(os.getresuid(), os.getresgid(), os.getgroups(), file=open('rights', 'a'))\n"
+        (folder / "autoprimenet.py").write_text(note + STAND_IN.read_text())
+        write_ini(folder)
+        set_server(folder, work=[PRP])
+        yield folder
+
+
+@pytest.mark.linux("owners of files")
+@pytest.mark.parametrize("work", ["first", "p-1"])
+def test_root_runs_the_client_only_as_the_folder_s_owner(their_folder, no_selftest, monkeypatch, capsys, work):
+    monkeypatch.chdir(their_folder)
+    assert main(["join", "--user", "me", "--work", work, "--yes"]) == 0
+    assert (main(["leave"]), "Start it as the folder's owner" in capsys.readouterr().err) == (2, True)
+    assert (main(["leave", "--now"]), requests(their_folder, "unreserve")) == (0, ["1277"])
+    assert set((their_folder / "rights").read_text().splitlines()) == {f"{(12345,) * 3} {(12345,) * 3} []"}
+    still_roots = {path.name for path in their_folder.rglob("*") if path.stat().st_uid == 0}
+    assert still_roots == {"autoprimenet.py", "server.json", "CUDALucas.ini"}
+
+
+@pytest.mark.linux("owners of files")
+def test_root_s_own_client_is_copied_to_where_the_folder_s_owner_can_read_it(their_folder, tmp_path, no_selftest):
+    tmp_path.chmod(0o700)
+    client = shutil.copy(STAND_IN, tmp_path)
+    assert main(["join", str(their_folder), "--user", "me", "--yes", "--client", client]) == 0
+    assert str(read_settings(their_folder).primenet_client) == STAND_IN.name
+
+
+@pytest.mark.linux("modes of files")
+@pytest.mark.parametrize("mode", [0o664, 0o600])
+def test_the_work_file_keeps_its_mode_when_the_client_replaces_it(folder, mode):
+    as_if_joined(folder, PRP)
+    (folder / "worktodo-0.txt").chmod(mode)
+    assert (main(["leave", "--now", str(folder)]), (folder / "worktodo-0.txt").stat().st_mode & 0o777) == (0, mode)
+
+
+@pytest.mark.linux("modes of files")
+def test_it_does_so_beside_a_running_pylucas_too_unless_the_user_has_changed_the_mode(folder, start):
+    as_if_joined(folder)
+    (path := folder / "worktodo-0.txt").chmod(0o664)
+    start(prelude=QUICK).wait_for("Started AutoPrimeNet")
+    (folder / "new").touch(0o600)
+    (folder / "new").replace(path)
+    wait_until(lambda: path.stat().st_mode & 0o777 == 0o664)
+    path.chmod(0o600)
+    time.sleep(0.3)
+    assert path.stat().st_mode & 0o777 == 0o600
 
 
 def test_the_client_imports_nothing_from_the_work_folder(folder, no_selftest):

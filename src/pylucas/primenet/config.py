@@ -16,6 +16,8 @@ CONFIG_FILE = "prime.ini"
 MODES = ("mlucas", "gpuowl", "prpll", "prmers", "cudalucas", "mfaktc", "mfakto")
 """The client keeps its mode under one of these keys, and refuses to run with two."""
 _LOG_FILE = "autoprimenet.log"
+SHARED_FILES = (CONFIG_FILE, f"{_LOG_FILE}*", "worktodo*", "results*", "proof", "trial-proofs", ".pylucas-*")
+"""What the folder's owner must be able to write, for the client and the service, after root has joined or left."""
 _MOST_WORKERS = 64
 
 

@@ -5,18 +5,18 @@ import re
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import psutil
 
 from pylucas import system
 from pylucas.base.errors import RunError, UsageError
 from pylucas.disk.text import last_lines, quote
-from pylucas.primenet.config import ClientConfig
+from pylucas.primenet.config import SHARED_FILES, ClientConfig
 
 WHERE_TO_GET = "https://download.mersenne.ca/AutoPrimeNet or https://github.com/tdulcet/AutoPrimeNet"
 OUTPUT_FILE = ".pylucas-client-output"
@@ -43,6 +43,8 @@ class Client:
     path: Path
     folder: Path
     """The one that it is to serve. A relative path starts there."""
+    rights: Mapping[str, Any] = field(default_factory=dict)
+    """A command gives `system.owner_rights`, since the folder's owner chooses the program and its settings."""
 
     def __post_init__(self) -> None:
         self.path = self.folder / self.path
@@ -62,13 +64,18 @@ class Client:
             options = {"--workdir": self.folder.absolute(), **options}
         self.require(options)
         ClientConfig(self.folder).make_readable()
+        if self.rights:
+            system.hand_over(self.folder, SHARED_FILES)
         words = [option if value is True else f"{option}={value}" for option, value in options.items()]
         with (self.folder / OUTPUT_FILE).open("wb") as output:
             return self._spawn(words, output)
 
     def run(self, options: Options, is_cancelled: Callable[[], bool] = lambda: False) -> None:
         """Wait for it to end, and raise RunError if it fails. It ends well even if the server has not answered."""
-        with _stopping(self.start(options)) as process:
+        with ExitStack() as afterwards:
+            for path in self.folder.glob("worktodo*.txt"):
+                afterwards.callback(system.restore_access, path, system.restore_access(path, None))
+            process = afterwards.enter_context(_stopping(self.start(options)))
             while process.poll() is None:
                 if is_cancelled():
                     return
@@ -94,14 +101,15 @@ class Client:
     def _spawn(self, words: list[str], output: IO[bytes] | int) -> subprocess.Popen[bytes]:
         # -P, since those who may add work to a folder must not be able to put a module beside the client.
         python = [sys.executable, "-P"] if self.path.suffix.lower() == ".py" else []
-        return system.spawn(
-            *("-c", _LAUNCHER, str(os.getpid()), *python, str(self.path.absolute()), *words),
-            cwd=self.folder,
-            env=os.environ | {"NO_COLOR": "1", "PYTHONIOENCODING": "utf-8"},
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=subprocess.STDOUT,
-        )
+        command, env = [str(self.path.absolute()), *words], os.environ | {"NO_COLOR": "1", "PYTHONIOENCODING": "utf-8"}
+        options: dict[str, Any] = {**self.rights, "cwd": self.folder, "env": env}
+        options |= {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": subprocess.STDOUT}
+        if not self.rights:
+            return system.spawn("-c", _LAUNCHER, str(os.getpid()), *python, *command, **options)
+        env.pop("HOME", None)
+        with suppress(PermissionError):  # our own Python may lie where only root can reach it
+            return subprocess.Popen([*python, *command], **options)
+        return subprocess.Popen([*(["python3", "-I"] if python else []), *command], **options)
 
 
 def usable_options(help_text: str) -> frozenset[str]:

@@ -17,6 +17,7 @@ from pylucas import system
 from pylucas.base.errors import RunError
 from pylucas.disk import atomic
 from pylucas.disk.claims import claim
+from pylucas.primenet.config import SHARED_FILES
 
 RUNNING, WANTED = "AutoPrimeNet", "AutoPrimeNet for a command"
 LOCK_SECONDS = 2.0
@@ -37,8 +38,8 @@ def own_turn(folder: Path) -> Iterator[None]:
                     raise RunError(f"Another pylucas is using AutoPrimeNet in {folder}. Try again when it has done.")
                 time.sleep(0.05)
             held.enter_context(taken.file)
-        with system.acting_for_owner(folder):
-            yield
+        held.callback(system.hand_over, folder, SHARED_FILES)
+        yield
 
 
 def running_clients(home: Path, program: Path | None) -> list[psutil.Process]:

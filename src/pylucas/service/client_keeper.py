@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from pylucas import system
 from pylucas.base.errors import RunError, UsageError, explain
 from pylucas.base.notices import Notices
 from pylucas.base.worker import Worker
@@ -46,6 +47,7 @@ class ClientKeeper(Worker):
         self._idle_since: float | None = None
         self._restart_wait, self._idle_wait = RESTART_SECONDS, IDLE_SECONDS
         self._said = ""
+        self._work_files: dict[Path, os.stat_result | None] = {}
         self._is_cancelled: Callable[[], bool] | None = None
 
     def close_after_sending(self, is_cancelled: Callable[[], bool]) -> None:
@@ -54,6 +56,7 @@ class ClientKeeper(Worker):
         self.close(24 * 3600)
 
     def _step(self) -> float:
+        self._restore_access()
         try:
             if self._process is not None:
                 self._watch(self._process)
@@ -63,8 +66,15 @@ class ClientKeeper(Worker):
             self._after_failure(f"{explain(error)}." if isinstance(error, OSError) else str(error))
         return POLL_SECONDS
 
+    def _restore_access(self) -> None:
+        """The client, ours or the user's, replaces the work file with one that only its own account can open."""
+        with suppress(OSError, RunError, UsageError):
+            path = self._folder() / self._settings().work_path
+            self._work_files = {path: system.restore_access(path, self._work_files.get(path))}
+
     def _finish(self) -> None:
         self._stop()
+        self._restore_access()
         if self._is_cancelled is None:
             return
         with suppress(OSError, RunError, UsageError):  # `status` shows what is still waiting

@@ -51,7 +51,7 @@ def run(arguments: list[str]) -> int:
     _check_names(folder, after)
     _check_set_up(folder, before)
     options = {work.layout.client_flag: True, "--username": user, "--workpref": work.preference, **_ONCE}
-    Client(path, Path()).require(options)
+    _first_client(path, folder, before).require(options)
     if before.primenet_client is None:
         print(_UNCONFIRMED)
         if not flags.yes and not choices.ask("Join all the same? (yes or no)", choices.yes_or_no, "no", "--yes"):
@@ -68,7 +68,7 @@ def run(arguments: list[str]) -> int:
                 "settings. Stop it, and join again. Afterwards you may start it again, or leave that to pylucas."
             )
         turns.clear_locks(folder)
-        client = Client(_within_reach(path, folder), folder)
+        client = Client(_within_reach(path, folder), folder, system.owner_rights(folder))
         unsent = moving.keep_back(folder, after)
         _prepare_client(client, work)
         atomic.append(folder / after.work_path, b"")  # a running pylucas looks for it as soon as the ini changes
@@ -110,6 +110,13 @@ def _client_path(flags: argparse.Namespace, folder: Path, settings: Settings) ->
         raise UsageError(f"{advice}, and name it with --client.")
     print(f"{advice}.")
     return choices.ask("The path of your copy", _existing, None, "--client with your copy of AutoPrimeNet")
+
+
+def _first_client(path: Path, folder: Path, settings: Settings) -> Client:
+    """For a look at its options, before there need be a folder. Root runs as root only a client of its own choice."""
+    is_in_folder = any(each.resolve().is_relative_to(folder.resolve()) for each in (path, path.parent))
+    rights = system.owner_rights(folder) if is_in_folder or path == folder / (settings.primenet_client or "") else {}
+    return Client(path, folder if rights else Path(), rights)
 
 
 def _existing(text: str) -> Path:
@@ -175,14 +182,14 @@ def _cards(settings: Settings) -> list[cards.Card]:
 
 
 def _within_reach(path: Path, folder: Path) -> Path:
-    """systemd's service is sure to see only its folder: its /tmp is its own, and others' homes are hidden."""
-    if system.SERVICE_MANAGER != "systemd" or not has_service(folder):
+    """Another account, or systemd's service, is sure to see only its folder. The latter has a /tmp of its own."""
+    if not system.owner_rights(folder) and (system.SERVICE_MANAGER != "systemd" or not has_service(folder)):
         return path
     if path.resolve().is_relative_to(folder.resolve()):
         return path
     atomic.write_atomically(copy := folder / path.name, path.read_bytes())
     copy.chmod(0o755)
-    print(f"Copied AutoPrimeNet to {copy}, where the service can read it")
+    print(f"Copied AutoPrimeNet to {copy}, where the folder's owner can read it")
     return copy
 
 

@@ -47,7 +47,7 @@ def run(arguments: list[str]) -> int:
         raise UsageError(f"{folder} has not joined GIMPS. For another folder, use `pylucas leave FOLDER`.")
     if (path := read_settings(folder).primenet_client or find_client(folder)) is None:
         raise UsageError(f"AutoPrimeNet was not found. Name it with PrimeNetClient in the ini of {folder}.")
-    client = Client(path, folder)
+    client = Client(path, folder, system.owner_rights(folder))
     with _turn(client):
         client.run({"--no-more-work": True})
         print("No more work will be taken from PrimeNet.")
@@ -55,8 +55,7 @@ def run(arguments: list[str]) -> int:
         if flags.now:
             _give_back(client)
     if not flags.now:
-        with system.acting_for_owner(folder):
-            _finish_queue(folder)
+        _finish_queue(folder)
     with _turn(client):
         print("Sending the results and proofs")
         client.run({"--upload-proofs": True})
@@ -136,6 +135,11 @@ def _finish_queue(folder: Path) -> None:
     if not _queued(folder) and not unfinished(folder):
         return
     if not running_statuses(folder):
+        if system.owner_rights(folder):  # it would run the programs that the ini names with root's rights
+            raise UsageError(
+                f"{folder} has work left, and pylucas is not running. Start it as the folder's owner or as the "
+                "service, and run `pylucas leave` again; or give the work back with --now."
+            )
         print("pylucas is not running, so it is started here to finish the queue.")
         with subprocess.Popen([sys.executable, "-P", "-m", "pylucas", "--exit-when-idle"], cwd=folder) as process:
             try:

@@ -4,16 +4,17 @@ import ctypes
 import errno
 import fcntl
 import os
+import pwd
 import re
 import shutil
 import signal
 import stat
 import struct
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 assert sys.platform != "win32"
 
@@ -22,6 +23,7 @@ REPLACES_OPEN_FILES = True
 
 _FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_NO_GROUP = 65534
 _UNSUPPORTED = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL)
 
 
@@ -101,28 +103,39 @@ def copy_access(source: Path, target: Path) -> None:
             target.chmod(status.st_mode | stat.S_IRGRP | stat.S_IWGRP)
 
 
-@contextmanager
-def acting_for_owner(folder: Path) -> Iterator[None]:
-    """What root makes meanwhile in another account's folder goes to that account, whose service must write it."""
+def restore_access(path: Path, before: os.stat_result | None) -> os.stat_result | None:
+    """If a program has put a private temporary file in this one's place, give it the mode that it had `before`.
+
+    Return the `before` of the next call. A mode that the user sets is kept. Never raises.
+    """
+    with suppress(OSError):
+        now = path.stat()
+        if before and now.st_mtime_ns != before.st_mtime_ns and now.st_mode == stat.S_IFREG | 0o600 != before.st_mode:
+            with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW)) as file:
+                os.fchmod(file.fileno(), before.st_mode & 0o666)
+                return os.fstat(file.fileno())
+        return now
+    return before
+
+
+def owner_rights(folder: Path) -> dict[str, Any]:
+    """For root in another account's folder, `Popen`'s options for a child with just that account's rights."""
+    if os.geteuid() != 0 or not folder.exists() or (owner := folder.stat()).st_uid == 0:
+        return {}
+    groups = {"group": owner.st_gid or _NO_GROUP, "extra_groups": []}
+    with suppress(KeyError):
+        account = pwd.getpwuid(owner.st_uid)
+        groups = {"group": account.pw_gid, "extra_groups": os.getgrouplist(account.pw_name, account.pw_gid)}
+    return {"user": owner.st_uid, **groups, "start_new_session": True}  # so that it cannot type into root's terminal
+
+
+def hand_over(folder: Path, patterns: Iterable[str]) -> None:
+    """As root, give those of root's files in the folder that match to the folder's owner."""
     owner = folder.stat()
-    if os.geteuid() != 0 or owner.st_uid == 0:
-        yield
-        return
-    before = set(_owned_by_root(folder))
-    try:
-        yield
-    finally:
-        for path in set(_owned_by_root(folder)) - before:
-            with suppress(OSError):
+    for path in (path for pattern in patterns for path in folder.glob(pattern) if owner_rights(folder)):
+        with suppress(OSError):
+            if path.lstat().st_uid == 0:
                 os.lchown(path, owner.st_uid, owner.st_gid)
-
-
-def _owned_by_root(folder: Path) -> Iterator[Path]:
-    for parent, folders, files in os.walk(folder):
-        for path in (Path(parent, name) for name in folders + files):
-            with suppress(FileNotFoundError):
-                if path.lstat().st_uid == 0:
-                    yield path
 
 
 def lock_byte(descriptor: int, position: int = 0) -> bool:

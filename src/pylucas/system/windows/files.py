@@ -13,12 +13,12 @@ import stat
 import struct
 import sys
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from ctypes.wintypes import DWORD
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from pylucas.base.errors import BusyError
 from pylucas.system.windows import api
@@ -101,9 +101,16 @@ def copy_access(source: Path, target: Path) -> None:
         api.SetFileSecurity(str(target), _ACCESS_LIST, rights)
 
 
-def acting_for_owner(folder: Path) -> AbstractContextManager[None]:
+def restore_access(path: Path, before: os.stat_result | None) -> os.stat_result | None:
     """A new file has its folder's access list, whoever made it."""
-    return nullcontext()
+    return None
+
+
+def owner_rights(folder: Path) -> dict[str, Any]:
+    return {}
+
+
+def hand_over(folder: Path, patterns: Iterable[str]) -> None: ...
 
 
 def lock_byte(descriptor: int, position: int = 0) -> bool:
