@@ -5,7 +5,12 @@ import json
 import pytest
 
 from pylucas.cli import main
-from pylucas.monitor.status import read_statuses
+from pylucas.compute.progress import Progress
+from pylucas.monitor.overview import CardRow
+from pylucas.monitor.status import Status, read_statuses
+from pylucas.monitor.verdicts import describe
+from pylucas.service.output.slowdown import workload_of
+from pylucas.settings.table import Settings
 from pylucas.work.kinds.table import meaning_of
 from tests.service.faults import inject
 from tests.service.process import Service, prp_res64, wait_until, write_ini
@@ -37,6 +42,20 @@ def test_each_kind_has_its_own_range_of_exponents(folder):
     assert "the limit is 2^31 - 1" in meaning_of(f"PRP={P}")
     assert "the limit is 2^32 - 1" in meaning_of("Toy=4294967311,5")
     assert "is not prime (65521 x 65521)" in meaning_of(f"Toy={65521**2},5")
+
+
+def test_the_page_and_the_results_go_by_what_a_kind_says_of_itself(folder, monkeypatch):
+    row = CardRow(folder, Status("a", "card 0", "running", progress=Progress(P, "Toy", 1, STEPS, "toy")), "card 0")
+    prime = {"status": "P", "exponent": 1279, "worktype": "Toy"}
+
+    def wording():
+        return row.kind, row.verified_text, describe(prime).partition(",")[0], workload_of(row.status, Settings())
+
+    assert wording() == ("Toy", "", "M1279 is a probable prime", "Toy toy 2^32 2^16")
+    traits = {"long_label": "Play", "has_verified_iteration": True, "proves_primality": True, "has_steady_speed": False}
+    for name, value in traits.items():
+        monkeypatch.setattr(toy.ToyAssignment, name, value)
+    assert wording() == ("Play", "Its first check is still to come", "M1279 is prime", None)
 
 
 def test_a_toy_runs_reports_pauses_resumes_and_has_a_right_eta_beside_a_prp_test(folder, capsys):

@@ -15,16 +15,9 @@ from pylucas.monitor.skipped import short_path
 from pylucas.monitor.status import Status
 from pylucas.monitor.trouble import Trouble, count_text
 from pylucas.terminal.durations import age_text
+from pylucas.work.kinds.table import kind_named
 
 _FARTHEST_SECONDS = 1e9
-_KINDS = {
-    "LL": "Lucas-Lehmer test",
-    "PRP": "PRP test",
-    "Cert": "Certification",
-    "P-1": "P-1 factoring",
-    "TF": "Trial factoring",
-}
-_WITHOUT_VERIFIED_ITERATION = ("P-1", "TF")
 
 
 @dataclass(frozen=True)
@@ -44,7 +37,7 @@ class CardRow:
     @property
     def kind(self) -> str:
         label = self.status.progress.label if self.status.progress else ""
-        return _KINDS.get(label, label)
+        return kind_named(label).long_label or label
 
     @property
     def note(self) -> str:
@@ -71,9 +64,9 @@ class CardRow:
     @property
     def verified_percent(self) -> float | None:
         """None for work that is checked in another way."""
-        if (test := self.status.progress) is None or test.label in _WITHOUT_VERIFIED_ITERATION:
-            return None
-        return 100 * test.verified.iteration / max(test.total, 1) if test.verified else 0
+        if (test := self.status.progress) and test.verified:
+            return 100 * test.verified.iteration / max(test.total, 1)
+        return 0 if test and kind_named(test.label).has_verified_iteration else None
 
     @property
     def verified_text(self) -> str:

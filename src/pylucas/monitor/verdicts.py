@@ -19,12 +19,12 @@ def sort_of_prime(fields: Mapping[str, Any]) -> Sort | None:
 def describe(fields: Mapping[str, Any]) -> str:
     """A sentence without its full stop."""
     number, worktype = f"M{fields.get('exponent')}", fields.get("worktype")
-    prime = "prime" if worktype == "LL" else "a probable prime"
     match sort_of_prime(fields), fields.get("status"):
-        case "new", _:
-            return f"{number} is {prime}, and is NOT a known Mersenne prime"
-        case "known", _:
-            return f"{number} is {prime}, and is a known Mersenne prime"
+        case "new" | "known" as sort, _:
+            from pylucas.work.kinds.table import kind_named  # the kinds of work are slow to import
+
+            prime = "prime" if kind_named(worktype).proves_primality else "a probable prime"
+            return f"{number} is {prime}, and is {'NOT ' if sort == 'new' else ''}a known Mersenne prime"
         case "cofactor", _:
             return f"The cofactor of {number} is a probable prime"
         case _, "F" if isinstance(factors := fields.get("factors"), list):

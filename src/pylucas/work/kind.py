@@ -29,6 +29,8 @@ class Assignment(ABC):
     """As its results name it."""
     label: ClassVar[str]
     """As the status names its computation."""
+    long_label: ClassVar[str] = ""
+    """As the page names it, if not by its `label`."""
     unit: ClassVar[str]
     """That of its `cost`, and of its computation."""
     cpu_speed: ClassVar[float]
@@ -37,6 +39,12 @@ class Assignment(ABC):
     takes_factors: ClassVar[bool] = False
     is_urgent: ClassVar[bool] = False
     """Whether it goes before all other work, even before a job that is running."""
+    proves_primality: ClassVar[bool] = False
+    """Whether a prime that it finds is certain, and not only probable."""
+    has_verified_iteration: ClassVar[bool] = False
+    """Whether its computation tells how far it is `verified`, once a check has passed."""
+    has_steady_speed: ClassVar[bool] = True
+    """Whether all its iterations take equally long, so that they show a card which has become slow."""
 
     exponent: int
     key: str | None
@@ -49,6 +57,11 @@ class Assignment(ABC):
     @abstractmethod
     def parse(cls, fields: Fields) -> Self | None:
         """Return None to leave the line to a later kind with this keyword. A bad line raises ValueError."""
+
+    @staticmethod
+    def text_result(result: Mapping[str, Any]) -> str | None:
+        """Return the result as CUDALucas words it, up to the program's name, or None if it has no such work."""
+        return None
 
     @property
     @abstractmethod

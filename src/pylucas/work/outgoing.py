@@ -5,16 +5,15 @@ folder. So a result gets such a name and its proof goes there, or neither.
 """
 
 import json
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from pylucas import __version__
-from pylucas.engine.lengths import K, format_length
+from pylucas.engine.lengths import K
 from pylucas.primenet.layouts import PROOF_FOLDER, Layout
 from pylucas.work import results
 from pylucas.work.kind import Assignment, Move, Result
+from pylucas.work.kinds.table import kind_named
 from pylucas.work.known_primes import is_trial
 
 TRIAL_PROOF_FOLDER = Path("trial-proofs")
@@ -31,11 +30,12 @@ def fitted(result: Result, work: Assignment, is_listed: bool, layout: Layout, is
     fields = results.fields_of(result.line)
     if is_served and not is_for_gimps:
         result = replace(result, moves=tuple(map(_away_from_client, result.moves)))
-    if layout.has_text_results and fields["worktype"] == "LL":
+    if layout.has_text_results and (text := kind_named(fields["worktype"]).text_result(fields)):
         # The client crashes on a line of text whose exponent has under six digits, or its length under three.
         is_readable = fields["exponent"] >= 100_000 and fields["fft-length"] >= 100 * K
         if is_readable or not (is_served and work.key):
-            return replace(result, line=_as_text(fields, has_name=is_readable and (is_for_gimps or not is_served)))
+            has_known_name = is_readable and (is_for_gimps or not is_served)
+            return replace(result, line=f"{text}, {results.PROGRAM if has_known_name else f'pylucas v{__version__}'}")
     if is_for_gimps:
         return replace(result, line=json.dumps(fields | dict([layout.result_mark]), separators=(",", ":")))
     return result
@@ -43,11 +43,3 @@ def fitted(result: Result, work: Assignment, is_listed: bool, layout: Layout, is
 
 def _away_from_client(move: Move) -> Move:
     return move._replace(target=TRIAL_PROOF_FOLDER / move.target.name) if move.target.parent == PROOF_FOLDER else move
-
-
-def _as_text(fields: Mapping[str, Any], has_name: bool) -> str:
-    """CUDALucas's line. With its name, that is followed by ours."""
-    program = results.PROGRAM if has_name else f"pylucas v{__version__}"
-    verdict = "P" if fields["status"] == "P" else f"C, 0x{fields['res64'].lower()}"
-    length = format_length(fields["fft-length"])
-    return f"M( {fields['exponent']} ){verdict}, offset = {fields['shift-count']}, n = {length}, {program}"

@@ -8,6 +8,7 @@ from pylucas.monitor.history.records import Sample
 from pylucas.monitor.history.samples import HOUR, join_by
 from pylucas.monitor.status import Status
 from pylucas.settings.table import Settings
+from pylucas.work.kinds.table import kind_named
 
 SLOW_SHARE = 0.2
 SLOW_SECONDS = HOUR
@@ -17,9 +18,9 @@ _LONGEST_GAP_SECONDS = 60
 
 
 def workload_of(status: Status, settings: Settings) -> str | None:
-    """Name what decides the time of an iteration, apart from the card. P-1's stages differ, so it has no name."""
+    """Name what decides the time of an iteration, apart from the card, or return None if that time varies."""
     test = status.progress
-    if test is None or test.phase or test.label == "P-1":
+    if test is None or test.phase or not kind_named(test.label).has_steady_speed:
         return None
     size = test.length or f"2^{test.exponent.bit_length()} 2^{test.total.bit_length()}"
     return f"{test.label} {test.engine} {size}" + (f" polite {settings.polite_value}" if settings.polite else "")

@@ -20,7 +20,8 @@ from pylucas.work.work_line import Fields
 class CertAssignment(SquaringAssignment):
     keywords = ("Cert",)
     worktype = "Cert"
-    label = CertTest.label
+    label, long_label = CertTest.label, "Certification"
+    has_verified_iteration = True
     is_urgent = True  # it is short, and PrimeNet soon gives it to someone else
 
     total: int

@@ -1,9 +1,10 @@
 """Lucas-Lehmer tests: `Test=[key,]p[,bits,0 or 1]`, where p may also be written 1,2,p,-1."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pylucas.base.notices import Notices
 from pylucas.compute.progress import Progress
@@ -28,7 +29,8 @@ _SPEED_KNOWN_AFTER_SECONDS = 1
 class LucasAssignment(SquaringAssignment):
     keywords = ("Test", "DoubleCheck", "AdvancedTest")
     worktype = "LL"
-    label = LucasTest.label
+    label, long_label = LucasTest.label, "Lucas-Lehmer test"
+    proves_primality = has_verified_iteration = True
 
     is_first_test: bool = field(compare=False)
 
@@ -46,6 +48,12 @@ class LucasAssignment(SquaringAssignment):
         if any(float(number) > MAX_DETAIL for number in details):
             raise ValueError("there is more than one exponent; give each its own line")
         return cls(exponent, fields.key, fields.length, fields.line, fields.keyword == "test")
+
+    @staticmethod
+    def text_result(result: Mapping[str, Any]) -> str:
+        verdict = "P" if result["status"] == "P" else f"C, 0x{result['res64'].lower()}"
+        length = format_length(result["fft-length"])
+        return f"M( {result['exponent']} ){verdict}, offset = {result['shift-count']}, n = {length}"
 
     @property
     def squarings(self) -> int:

@@ -37,8 +37,9 @@ class StartsWithFactoring(SquaringAssignment):
     """A line whose first job is P-1."""
 
     worktype = WORKTYPE
-    label = PMinus1.label
+    label, long_label = PMinus1.label, "P-1 factoring"
     takes_factors = True
+    has_steady_speed = False  # its two stages differ
 
     request: FactoringRequest
 

@@ -35,8 +35,8 @@ from pylucas.work.work_line import MAX_DETAIL, Fields
 class PrpAssignment(SquaringAssignment):
     keywords = ("PRP", "PRPDC")
     worktype = "PRP-3"
-    label = PrpTest.label
-    takes_factors = True
+    label, long_label = PrpTest.label, "PRP test"
+    takes_factors = has_verified_iteration = True
 
     factors: tuple[int, ...]
     residue_type: int

@@ -19,6 +19,11 @@ _KEYWORDS = {keyword.lower(): keyword for kind in KINDS for keyword in kind.keyw
 _OF_OTHER_PROGRAMS = {"ecm", "ecm2", "ecm2n", "pminus1n", "pplus1"}
 
 
+def kind_named(name: object) -> type[Assignment]:
+    """By its label or its worktype. Other programs' work gets `Assignment` itself, which has only the defaults."""
+    return next((kind for kind in KINDS if name in (kind.label, kind.worktype)), Assignment)
+
+
 def parse_line(line: str) -> Assignment | None:
     """Return None for a blank, a comment or a section header. Raises ValueError with the reason for other non-work."""
     if (parts := split_keyword(line)) is None:

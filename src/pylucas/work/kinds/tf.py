@@ -41,7 +41,8 @@ _SECONDS_AN_ITERATION = 0.001
 class TrialAssignment(Assignment):
     keywords = ("Factor",)
     worktype = "TF"
-    label, unit = TrialFactoring.label, TrialFactoring.unit
+    label, long_label = TrialFactoring.label, "Trial factoring"
+    unit = TrialFactoring.unit
     cpu_speed = 8e-6
     largest_exponent = EXPONENTS[-1]
     takes_factors = True
