@@ -120,7 +120,9 @@ def adopt(path: Path, addition: Path) -> None:
 
 def collect(path: Path, warn: Callable[[str], None], grace: float) -> None:
     """Deal with what has been written to leftovers, and delete those that have been left alone for `grace` seconds."""
-    for leftover in _leftovers(path):
+    if not (leftovers := _leftovers(path)):
+        return
+    for leftover in leftovers:
         with suppress(FileNotFoundError):  # another thread or instance is at it
             if leftover.successor.exists():  # a kill or a fault came between two renames
                 with locked(path):

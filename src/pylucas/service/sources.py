@@ -15,7 +15,6 @@ from pylucas.disk.text import misnamed_hint
 from pylucas.disk.watching import Watcher
 from pylucas.monitor import verdicts
 from pylucas.monitor.skipped import other_layout_of_client
-from pylucas.primenet.config import ClientConfig
 from pylucas.service.folder import Folder
 from pylucas.service.ignored_work import IgnoredFiles, is_in_use
 from pylucas.service.output.journal_format import Record
@@ -127,8 +126,10 @@ class FileSource(Source):
         if self._inbox:
             attempt(f"move new lines from {self._inbox.path.name}", self._empty_inbox, self._inbox.path)
         is_read = attempt("read the work file", lambda: self._read(is_busy), file.path)
-        if is_read and not self._is_absent and ClientConfig.serving(self._folder.path):
-            attempt("make the work file readable for AutoPrimeNet", file.make_plain, file.path)
+        if is_read and not self._is_absent:
+            attempt(
+                "make the work file readable for AutoPrimeNet", lambda: file.make_plain(self._folder.path), file.path
+            )
         self._ignored.warn_of_work(self._settings.current)
         self._set_lines(file.assignments if is_read and not self._is_absent else ())
         self.is_whole = is_read and not self._is_absent and not self._is_settling

@@ -13,6 +13,7 @@ from pylucas.disk import atomic, rewrite
 from pylucas.disk.gimps_lock import break_stale_lock, locked
 from pylucas.disk.rewrite import MAX_WORK_FILE
 from pylucas.disk.text import BLANKS, decode, encoding_of, lines, quote, read_limited, stamp_of
+from pylucas.primenet.config import ClientConfig
 from pylucas.work.kind import Assignment
 from pylucas.work.kinds.table import meaning_of
 from pylucas.work.plain_lines import length_notes, made_plain
@@ -86,9 +87,9 @@ class WorkFile:
             atomic.append(self.path, b"")
         return self._end_last_line(self.path, self._last_line)
 
-    def make_plain(self) -> None:
-        """Leave the lines that were last read in the form that AutoPrimeNet reads. Raises OSError."""
-        if self._lines is not self._plain_lines and not self.is_settling:
+    def make_plain(self, folder: Path) -> None:
+        """If AutoPrimeNet serves `folder`, leave the lines that were last read in its form. Raises OSError."""
+        if self._lines is not self._plain_lines and not self.is_settling and ClientConfig.serving(folder):
             data = read_limited(self.path, MAX_WORK_FILE)
             if made_plain(data) != data or lines(decode(data))[-1]:
                 with locked(self.path):
