@@ -21,6 +21,7 @@ NOW = 1_800_000_000
 TEST = Progress(57885161, "PRP", 5, 57885161, "fused", 3 << 20, 0.001, 0.25, iteration_cost=2.0)
 BUSY = Status("GPU/1", "card 1", "running", "box", card="RTX", progress=TEST, power_watts=200, temperature_celsius=60)
 WORKLOAD = workload_of(BUSY, Settings())
+BUSY = replace(BUSY, workload=WORKLOAD)
 
 
 def steady(start, seconds, step, pace=0.001):
@@ -31,7 +32,7 @@ def steady(start, seconds, step, pace=0.001):
 def record(folder, statuses):
     recorder = Recorder(folder, lambda: None)
     for second, status in enumerate(statuses):
-        recorder.record(replace(status, updated=NOW + second), WORKLOAD, lambda name: None)
+        recorder.record(replace(status, updated=NOW + second), lambda name: None)
 
 
 def test_a_sample_has_the_means_of_its_ten_seconds_and_a_pause_is_marked(tmp_path):
@@ -121,10 +122,10 @@ def test_a_card_is_slow_after_an_hour_at_a_fifth_below_its_record_for_the_same_w
     fluke = steady(NOW - DAY, 300, 300, pace=0.0001)
     SAMPLES.append(tmp_path, BUSY.instance, steady(NOW - 90 * DAY, HOUR, 300) + fluke)
     slowdown, slow = Slowdown(tmp_path), replace(BUSY, progress=replace(TEST, seconds_per_iteration=pace, **changes))
-    workload = workload_of(slow, Settings())
-    shares = [slowdown.share(replace(slow, updated=NOW + 60 * minute), workload) for minute in range(62)]
+    slow = replace(slow, workload=workload_of(slow, Settings()))
+    shares = [slowdown.share(replace(slow, updated=NOW + 60 * minute)) for minute in range(62)]
     assert (shares[:59], shares[-1]) == ([None] * 59, share and pytest.approx(share, abs=0.001))
-    assert slowdown.share(replace(BUSY, updated=NOW + 4000), WORKLOAD) is None
+    assert slowdown.share(replace(BUSY, updated=NOW + 4000)) is None
 
 
 def test_being_polite_is_other_work():

@@ -18,7 +18,7 @@ from pylucas.device import cards
 from pylucas.disk.claims import CLAIMS_FILE, claim
 from pylucas.monitor import status as module
 from pylucas.monitor.metrics import write_metrics
-from pylucas.monitor.status import BegunTest, Pause, Status, read_statuses, save_status
+from pylucas.monitor.status import BegunTest, Pause, Status, other_statuses, read_statuses, save_status
 from pylucas.service.output.publisher import log_label
 from pylucas.service.output.readings import Readings
 from pylucas.settings.run_hours import RunHours
@@ -33,6 +33,14 @@ PROGRESS = replace(PROGRESS, iteration_cost=squaring_cost(P))
 QUEUE = {"work_file": "/w/worktodo.txt", "queue_length": 3, "queue_eta": 5000.0}
 BUSY = Status("a/0", "cpu 0", "running", progress=PROGRESS, **QUEUE)
 SECOND = replace(BUSY, instance="a/1", name="cpu 1")
+
+
+def label_in(folder, ours):
+    return log_label(ours, other_statuses(folder, ours))
+
+
+def write_metrics_in(path, folder, ours):
+    write_metrics(path, ours, other_statuses(folder, ours))
 
 
 @pytest.fixture
@@ -97,7 +105,11 @@ def test_an_instance_and_a_reader_give_one_eta_which_counts_what_is_left_and_eve
     lines = listed_work(tmp_path / "worktodo.txt")
     for status, tests in (ours, 2.75), (replace(ours, instance="b", progress=None), 1.75):
         start(status)
-        own = Readings(lambda: tmp_path, ours.instance).add_to(ours, None, lines).queue_eta
+        own = (
+            Readings(lambda: tmp_path, ours.instance)
+            .add_to(ours, None, lines, other_statuses(tmp_path, ours))
+            .queue_eta
+        )
         assert own == ask()[1]["queues"][0]["eta_seconds"] == pytest.approx(tests * P * 50e-6)
 
 
@@ -136,10 +148,10 @@ def test_without_locks_silence_tells_a_dead_instance(start, tmp_path, monkeypatc
 
 def test_lines_are_labelled_only_while_another_instance_runs(start, tmp_path):
     start(BUSY)
-    assert log_label(tmp_path, BUSY) == ""
+    assert label_in(tmp_path, BUSY) == ""
     with start(SECOND):
-        assert [log_label(tmp_path, status) for status in (BUSY, SECOND)] == ["cpu 0", "cpu 1"]
-    assert log_label(tmp_path, BUSY) == ""
+        assert [label_in(tmp_path, status) for status in (BUSY, SECOND)] == ["cpu 0", "cpu 1"]
+    assert label_in(tmp_path, BUSY) == ""
 
 
 def test_a_status_that_may_not_be_read_is_taken_for_another_instance_s(start, tmp_path, monkeypatch):
@@ -148,7 +160,7 @@ def test_a_status_that_may_not_be_read_is_taken_for_another_instance_s(start, tm
 
     start(SECOND)
     monkeypatch.setattr(type(tmp_path), "read_bytes", refuse)
-    assert log_label(tmp_path, BUSY) == "cpu 0"
+    assert label_in(tmp_path, BUSY) == "cpu 0"
 
 
 @pytest.mark.parametrize(
@@ -220,7 +232,7 @@ def test_etas_allow_for_the_hours_and_a_pause_says_why(start, ask, tmp_path):
     etas = [document["instances"][0]["eta_seconds"], document["queues"][0]["lines"][0]["eta_seconds"]]
     assert etas == pytest.approx([7200 + 0.75 * P * 50e-6] * 2, abs=100)
     assert "paused (process" in text and "until tonight" in text
-    write_metrics(tmp_path / "m", tmp_path, paused)
+    write_metrics_in(tmp_path / "m", tmp_path, paused)
     assert samples(tmp_path / "m")["paused_until_timestamp_seconds", "cpu 0", None] == pytest.approx(pause.until)
 
 
@@ -260,7 +272,7 @@ def test_a_test_s_energy_outlasts_a_restart_and_leaves_out_pauses(start, ask, tm
     for run in ([busy, busy, replace(busy, pause=Pause("setting", ""))], [busy, busy]):
         readings = Readings(lambda: tmp_path, busy.instance)
         for status in run:
-            save_status(tmp_path, last := readings.add_to(status, card))
+            save_status(tmp_path, last := readings.add_to(status, card, (), ()))
     start(last)
     text, _ = ask()
     assert "71 C" in text and "250 W" in text and "2.000 kWh" in text
@@ -270,7 +282,7 @@ def test_a_card_that_tells_nothing_shows_no_readings(tmp_path, monkeypatch):
     install_cards(monkeypatch)
     monkeypatch.setattr(cards, "power", lambda card: None)
     readings = Readings(lambda: tmp_path, BUSY.instance)
-    *_, last = (readings.add_to(replace(BUSY, checkpoint_file="c"), cards.find_card("0")) for _ in range(2))
+    *_, last = (readings.add_to(replace(BUSY, checkpoint_file="c"), cards.find_card("0"), (), ()) for _ in range(2))
     assert (last.temperature_celsius, last.power_watts, last.test_joules) == (None, None, None)
 
 
@@ -314,7 +326,7 @@ def test_no_odd_value_in_another_instance_s_file_gives_a_traceback(start, ask, t
     for value in ODD_VALUES[len(field) % STRIDE :: STRIDE]:
         path.write_text(json.dumps(record | {field: value}))
         assert "a/0" in [instance["instance"] for instance in ask()[1]["instances"]]
-        write_metrics(tmp_path / "m", tmp_path, ours)
+        write_metrics_in(tmp_path / "m", tmp_path, ours)
 
 
 def test_status_imports_nothing_heavy(tmp_path):
@@ -335,7 +347,9 @@ def samples(path):
 
 def test_metrics_give_progress_speed_errors_checkpoint_age_queue_and_power(start, tmp_path):
     path = tmp_path / "pylucas.prom"
-    write_metrics(path, tmp_path, replace(BUSY, name="card 0", power_watts=250.0, checkpoint_time=time.time() - 1000))
+    write_metrics_in(
+        path, tmp_path, replace(BUSY, name="card 0", power_watts=250.0, checkpoint_time=time.time() - 1000)
+    )
     found = samples(path)
     expected = {"up": 1, "progress_ratio": 0.25, "iteration_seconds": 50e-6, "roundoff_error": 0.25}
     expected |= {"queue_length": 3, "power_watts": 250, "queue_eta_seconds": 5000}
@@ -348,7 +362,7 @@ def test_instances_that_share_a_metrics_file_all_appear_in_it(start, tmp_path):
     path = tmp_path / "pylucas.prom"
     start(replace(SECOND, metrics_file=str(path))).close()
     start(replace(BUSY, instance="elsewhere", name="cpu 2", metrics_file="/other.prom"))
-    write_metrics(path, tmp_path, replace(BUSY, metrics_file=str(path)))
+    write_metrics_in(path, tmp_path, replace(BUSY, metrics_file=str(path)))
     assert {key[1]: value for key, value in samples(path).items() if key[0] == "up"} == {"cpu 0": 1, "cpu 1": 0}
     assert [key[1] for key in samples(path) if key[0] == "queue_length"] == ["cpu 0"]
 

@@ -2,21 +2,17 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from pylucas.disk.atomic import write_atomically
-from pylucas.monitor.status import Status, read_statuses
+from pylucas.monitor.status import Status
 from pylucas.settings.values import printable
 
 
-def write_metrics(path: Path, folder: Path, ours: Status) -> None:
-    """Write the metrics of this instance, and of every other in the folder that names the same file."""
-    statuses = [ours]
-    with suppress(OSError):  # metrics matter most when the work folder has failed
-        sharing = [status for status in read_statuses(folder) if status.metrics_file == ours.metrics_file]
-        statuses += [status for status in sharing if status.instance != ours.instance]
-    write_atomically(path, _exposition(statuses), sync=False)
+def write_metrics(path: Path, ours: Status, others: Sequence[Status]) -> None:
+    """Write the metrics of this instance, and of every other that names the same file."""
+    sharing = [other for other in others if other.metrics_file == ours.metrics_file]
+    write_atomically(path, _exposition([ours, *sharing]), sync=False)
 
 
 def _gauges(status: Status) -> list[tuple[str, str, float | None]]:

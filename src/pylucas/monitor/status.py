@@ -113,7 +113,9 @@ class Status:
     obstacle: str | None = None
     """A sentence on a file that it has long been unable to read or write."""
     checkpoint_file: str | None = None
-    """Of the test. This and the next two are for the publisher, and are not in the file."""
+    """Of the test. This and those below are for the publisher, and are not in the file."""
+    workload: str | None = None
+    """What decides the time of an iteration, apart from the card."""
     batches: Count = 0
     checks_passed: Count = 0
 
@@ -211,6 +213,13 @@ def read_statuses(folder: Path) -> list[Status]:
 
 def running_statuses(folder: Path) -> list[Status]:
     return [status for status in read_statuses(folder) if status.running]
+
+
+def other_statuses(folder: Path, ours: Status) -> list[Status] | None:
+    """None if they cannot be read, as when one is another user's."""
+    with suppress(OSError):
+        return [status for status in read_statuses(folder) if status.instance != ours.instance]
+    return None
 
 
 def _stored(source: object, names: Mapping[str, str]) -> dict[str, Any]:

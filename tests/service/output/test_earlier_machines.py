@@ -37,5 +37,5 @@ def test_a_killed_machine_is_no_trouble_once_a_later_one_has_its_test(tmp_path):
 )
 def test_only_another_machine_that_ended_first_with_the_same_test_is_forgotten(tmp_path, changes, is_kept):
     save_status(tmp_path, replace(EARLIER, **changes))
-    forget_earlier_machines(tmp_path, OURS, HOUR_AGO)
+    forget_earlier_machines(tmp_path, OURS, read_statuses(tmp_path), HOUR_AGO)
     assert bool(read_statuses(tmp_path)) == is_kept

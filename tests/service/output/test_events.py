@@ -122,7 +122,7 @@ def test_a_nearly_full_disk_is_told_again_only_after_it_has_had_room(tmp_path):
     housekeeping, counts = Housekeeping(folder, settings, console, SimpleNamespace(post=posted.append)), []
     for gigabytes in (50, 0.9, 0.5, 1.1, 0.9, 3, 0.9):
         with mock.patch.object(shutil, "disk_usage", return_value=SimpleNamespace(total=1e11, free=gigabytes * 1e9)):
-            housekeeping.run(Status("a", "cpu 0", "idle"))
+            housekeeping.run(Status("a", "cpu 0", "idle"), ())
         counts.append(len(posted))
     assert (counts, posted[0].kind, console.warning.call_count) == ([0, 1, 1, 1, 1, 1, 2], "disk", 2)
 

@@ -3,6 +3,7 @@
 import re
 import shutil
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -47,11 +48,11 @@ class Housekeeping:
                     message = f"pylucas on {last.name} crashed or was killed at about {when}, and has started again."
                     self._events.post(Event("error", message))
 
-    def run(self, status: Status) -> None:
+    def run(self, status: Status, others: Sequence[Status]) -> None:
         with suppress(OSError):  # whoever has to write there says what is wrong
             self._remind_of_primes()
         with suppress(OSError):
-            forget_earlier_machines(self._folder.path, status, self._started_at)
+            forget_earlier_machines(self._folder.path, status, others, self._started_at)
         if status.obstacle and not self._is_held_up:
             self._events.post(Event("error", obstacle_text(status.name, status.obstacle)))
         self._is_held_up = status.obstacle is not None
@@ -60,12 +61,10 @@ class Housekeeping:
             with suppress(OSError):
                 self._check_disk(self._folder.path / place)
 
-    def workload_of(self, status: Status) -> str | None:
-        return workload_of(status, self._settings.current)
-
     def watch_speed(self, status: Status) -> Status:
-        """Add any slowdown to the status, and report its start."""
-        share = self._slowdown.share(status, self.workload_of(status)) if status.running else None
+        """Add the workload and any slowdown to the status, and report the start of a slowdown."""
+        status = replace(status, workload=workload_of(status, self._settings.current))
+        share = self._slowdown.share(status) if status.running else None
         if share and not self._is_slow:
             self._console.warning(message := slowdown_text(status.name, share))
             self._events.post(Event("error", message))
@@ -104,14 +103,14 @@ class Housekeeping:
                 self._batches = status.batches
 
 
-def forget_earlier_machines(folder: Path, ours: Status, started_at: float) -> None:
+def forget_earlier_machines(folder: Path, ours: Status, others: Sequence[Status], started_at: float) -> None:
     """Delete the status of another machine that had ended before we started, if we are carrying on its test.
 
     On Colab or Slurm each run has a new machine, and the last would be shown as lost for a week. A card of this
     machine, or a machine that ran beside us, is still missed when its test has gone to another.
     """
     if test := ours.progress:
-        for other in read_statuses(folder):
+        for other in others:
             is_earlier = not other.running and other.host != ours.host and other.updated < started_at
             if is_earlier and other.progress and other.progress.exponent == test.exponent:
                 status_path(folder, other.instance).unlink()

@@ -1,7 +1,7 @@
 """The thread that tells `pylucas status`, Prometheus and systemd where the service stands."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -11,7 +11,7 @@ from pylucas import system
 from pylucas.base.worker import Worker
 from pylucas.device import cards
 from pylucas.monitor.metrics import write_metrics
-from pylucas.monitor.status import Status, running_statuses, save_status
+from pylucas.monitor.status import Status, other_statuses, save_status
 from pylucas.service.folder import Folder
 from pylucas.service.output.housekeeping import Housekeeping
 from pylucas.service.output.readings import Readings
@@ -46,6 +46,8 @@ class Publisher(Worker):
         self._status = self._saved = first
         self._card: cards.Card | None = None
         self._lines: Collection[Assignment] = ()
+        self._others: Sequence[Status] = ()
+        """The folder's other instances. They are read once after each status that we write."""
         self._metrics_file: Path | None = None
         """The one that was written last."""
         housekeeping.report_crash(first.instance)
@@ -61,7 +63,7 @@ class Publisher(Worker):
         self._write()
         if is_due := time.monotonic() >= self._housekeeping_due:
             self._housekeeping_due = time.monotonic() + _HOUSEKEEPING_SECONDS
-            self._housekeeping.run(self._status)
+            self._housekeeping.run(self._status, self._others)
         if not self._closing:
             time.sleep(_SHORTEST_SECONDS)
         is_busy = self._status.state == "running" or _METRICS in self._folder.retries or not is_due
@@ -70,24 +72,27 @@ class Publisher(Worker):
     def _finish(self) -> None:
         self._folder.retries.retry_now()
         self._write()
-        self._housekeeping.run(self._status)
+        self._housekeeping.run(self._status, self._others)
 
     def _write(self) -> None:
         status = self._status
         status = replace(status, updated=time.time(), checked_in=status.updated)
-        status = self._readings.add_to(status, self._card, self._lines)
+        status = self._readings.add_to(status, self._card, self._lines, self._others)
         status = self._housekeeping.watch_speed(status)
         self._notifier.status(". ".join(filter(None, [self._console.alert, status.summary()])))
-        self._folder.retries.attempt("write the status file", partial(self._save, status))
+        is_saved = self._folder.retries.attempt("write the status file", partial(self._save, status))
+        others = other_statuses(self._folder.path, status)
+        self._others = others or ()
+        if is_saved:
+            self._console.label = log_label(status, others)
         self._write_metrics(status)
-        self._recorder.record(status, self._housekeeping.workload_of(status), self._readings.take_joules)
+        self._recorder.record(status, self._readings.take_joules)
 
     def _save(self, status: Status) -> None:
         if self._saved.instance != status.instance:  # or else the card that we left would look killed
             save_status(self._folder.path, replace(self._saved.ended("stopped"), progress=None, checkpoint_time=None))
         save_status(self._folder.path, status)
         self._saved = status
-        self._console.label = log_label(self._folder.path, status)
 
     def _write_metrics(self, status: Status) -> None:
         path = Path(status.metrics_file) if status.metrics_file else None
@@ -97,17 +102,14 @@ class Publisher(Worker):
         self._metrics_file = None
         if path is not None:
             self._folder.disregard(path)
-            write = partial(write_metrics, path, self._folder.path, status)
+            write = partial(write_metrics, path, status, self._others)
             if self._folder.retries.attempt(_METRICS, write, path, needs_folder=path.is_relative_to(self._folder.path)):
                 self._metrics_file = path
 
 
-def log_label(folder: Path, ours: Status) -> str:
-    """Return what this instance's log lines start with: its card's name, or nothing while it is alone."""
-    with suppress(PermissionError):  # another user's instance, which may be running
-        if not any(status.instance != ours.instance for status in running_statuses(folder)):
-            return ""
-    return ours.name
+def log_label(ours: Status, others: Sequence[Status] | None) -> str:
+    """Return what this instance's log lines start with: its card's name, or nothing while it is known to be alone."""
+    return ours.name if others is None or any(other.running for other in others) else ""
 
 
 def _urgent_fields(status: Status) -> tuple[object, ...]:

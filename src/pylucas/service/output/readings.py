@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -35,7 +35,9 @@ class Readings:
                 if earlier.instance == instance or not earlier.running:
                     self._begun |= earlier.begun
 
-    def add_to(self, status: Status, card: cards.Card | None, lines: Collection[Assignment] = ()) -> Status:
+    def add_to(
+        self, status: Status, card: cards.Card | None, lines: Collection[Assignment], others: Sequence[Status]
+    ) -> Status:
         joules = self._take_energy(card)
         test, name = status.progress, status.checkpoint_file
         if test and name:
@@ -44,15 +46,16 @@ class Readings:
                 spent = (spent or 0) + joules
             self._begun[name] = BegunTest(test.exponent, test.label, test.iteration, test.total, spent)
             status = replace(status, test_joules=spent)
-            others = [(other, joules) for other, joules in self._joules.items() if other != name]
-            self._joules = dict([*others[-_MOST_BEGUN:], (name, spent)])
+            earlier = [(other, joules) for other, joules in self._joules.items() if other != name]
+            self._joules = dict([*earlier[-_MOST_BEGUN:], (name, spent)])
         # os.path.exists never raises. A test that is done, or that the user has given up, has no checkpoint.
         kept = [each for each in self._begun if each == name or os.path.exists(self._folder() / each)]  # noqa: PTH110
         self._begun = {each: self._begun[each] for each in kept[-_MOST_BEGUN:]}
         self._speeds[status.instance] = speeds = {**self._speeds.get(status.instance, {}), **status.speeds}
         status = replace(status, begun=dict(self._begun), speeds=speeds)
         if status.work_file and status.running:
-            status = replace(status, queue_eta=self._forecast(status, status.work_file, lines) if lines else 0.0)
+            self._forecast(status, status.work_file, lines, others)
+            status = replace(status, queue_eta=self._queue_eta if lines else 0.0)
         if card and status.running:
             status = replace(status, power_watts=cards.power(card), temperature_celsius=cards.temperature(card))
         return status
@@ -61,15 +64,11 @@ class Readings:
         """Return the energy of a test that has its result."""
         return self._joules.pop(checkpoint_file, None)
 
-    def _forecast(self, ours: Status, work_file: str, lines: Collection[Assignment]) -> float | None:
-        if time.monotonic() >= self._forecast_due:
-            statuses = [ours]
-            with suppress(OSError):
-                statuses += [other for other in read_statuses(self._folder()) if other.instance != ours.instance]
-            found = list(forecasts(list(lines), work_file, self._folder(), statuses))
+    def _forecast(self, ours: Status, work_file: str, lines: Collection[Assignment], others: Sequence[Status]) -> None:
+        if lines and time.monotonic() >= self._forecast_due:
+            found = list(forecasts(list(lines), work_file, self._folder(), [ours, *others]))
             self._queue_eta = eta_seconds(found, ours.run_hours)
             self._forecast_due = time.monotonic() + _REST_SECONDS_PER_LINE * len(lines)
-        return self._queue_eta
 
     def _take_energy(self, card: cards.Card | None) -> float | None:
         if self._meter and self._meter.card == card:

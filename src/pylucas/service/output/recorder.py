@@ -28,7 +28,7 @@ class Recorder:
         self._results: deque[tuple[int, str, float, str]] = deque(maxlen=1000)
         self._pieces: list[Sample] = []
         """Of the sample that is still to be written."""
-        self._last: tuple[Status, str | None] | None = None
+        self._last: Status | None = None
         self._stored_card: tuple[str, Card] | None = None
         self._tidy_at, self._bytes_since_tidying = 0.0, 0
 
@@ -42,12 +42,11 @@ class Recorder:
     def note_result(self, line: str, seconds: float, checkpoint_file: str) -> None:
         self._results.append((int(time.time()), line, seconds, checkpoint_file))
 
-    def record(self, status: Status, workload: str | None, joules_of: Callable[[str], float | None]) -> None:
+    def record(self, status: Status, joules_of: Callable[[str], float | None]) -> None:
         """Call it with each status. `joules_of` gives the energy of the test that has this checkpoint file."""
-        before, workload_before = self._last or (None, None)
-        self._last = status, workload
+        before, self._last = self._last, status
         if before and 0 < status.updated - before.updated < _LONGEST_GAP_SECONDS:
-            self._pieces.append(_between(before, status, workload_before))
+            self._pieces.append(_between(before, status))
         if before and self._pieces:
             is_full = self._pieces[0].time // FINEST_SECONDS != status.updated // FINEST_SECONDS
             if is_full or before.instance != status.instance or not status.running:
@@ -83,7 +82,7 @@ class Recorder:
                 self._stored_card = status.instance, card
 
 
-def _between(before: Status, after: Status, workload: str | None) -> Sample:
+def _between(before: Status, after: Status) -> Sample:
     """The earlier status is taken to have held until the later."""
     seconds = round(after.updated - before.updated, 3)
     is_stalled = before.updated - (before.checked_in or before.updated) > _LONGEST_GAP_SECONDS
@@ -97,7 +96,7 @@ def _between(before: Status, after: Status, workload: str | None) -> Sample:
         unit=test.unit if test and pace else None,
         pace=pace,
         speed=test.iteration_cost / pace if test and pace else None,
-        workload=workload,
+        workload=before.workload,
         celsius=before.temperature_celsius,
         watts=before.power_watts,
         roundoff=round(test.roundoff, 5) if test and test.roundoff else None,

@@ -34,18 +34,18 @@ class Slowdown:
         self._instance, self._read_at, self._seen_at, self._slow_seconds = "", 0.0, 0.0, 0.0
         self._share: float | None = None
 
-    def share(self, status: Status, workload: str | None) -> float | None:
+    def share(self, status: Status) -> float | None:
         """Return by what share the speed is below the record, once it has been a fifth below for an hour of work."""
         now, pace = status.updated, status.progress and status.progress.seconds_per_iteration
         seconds, self._seen_at = min(max(now - self._seen_at, 0), _LONGEST_GAP_SECONDS), now
-        if status.state != "running" or not pace or not workload:
+        if status.state != "running" or not pace or not status.workload:
             return self._share
         if status.instance != self._instance:
             self._slow_seconds = 0
         if status.instance != self._instance or abs(now - self._read_at) >= _RECORD_SECONDS:
             self._instance, self._read_at = status.instance, now
             self._records = _records(SAMPLES.read(self._folder, status.instance))
-        share = 1 - self._records.get(workload, pace) / pace
+        share = 1 - self._records.get(status.workload, pace) / pace
         self._slow_seconds = self._slow_seconds + seconds if share >= SLOW_SHARE else 0
         self._share = share if self._slow_seconds >= SLOW_SECONDS else None
         return self._share
