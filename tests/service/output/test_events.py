@@ -21,6 +21,7 @@ from pylucas.service.output.events import Event, Events
 from pylucas.service.output.housekeeping import Housekeeping
 from pylucas.settings.table import Settings
 from pylucas.terminal.bar import render_bar
+from tests.files import KEY
 from tests.primality.fakes import Heard
 from tests.service.faults import inject
 from tests.service.process import append, patched, results, wait_until, write_ini
@@ -142,6 +143,18 @@ def test_a_result_that_is_held_up_is_an_error_and_stands_in_the_status(folder, s
     wait_until(lambda: results(folder) and not troubles())
 
 
+def test_a_prime_is_told_once_and_does_not_wait_for_the_results_file(folder, start):
+    write_ini(folder, OnEvent=command(folder))
+    (folder / "results.txt.lck").write_text("theirs")
+    append(folder / "worktodo.txt", f"Test=1009\nTest={KEY},1279\n")
+    service = start("--exit-when-idle")
+    wait_until(lambda: events(folder), "the event", seconds=30)
+    (folder / "results.txt.lck").unlink()
+    service.finish()
+    other, prime = (folder / "results.txt").read_text().splitlines()
+    assert [(kind, line) for kind, _, _, line in events(folder)] == [("prime", prime), ("result", other), ("idle", "")]
+
+
 def test_a_write_that_meets_a_quota_is_a_disk_event(folder, start):
     write_ini(folder, OnEvent=command(folder))
     service = start(prelude=inject("disk_fault()"))
@@ -214,8 +227,7 @@ def test_an_exit_waits_for_the_command_that_reports_the_failure(tmp_path, sender
 def test_a_find_whose_command_fails_is_sent_again_and_by_one_instance_only(tmp_path, sender):
     prime = Event.of_result("M( 1279 )P, offset = 1, n = 1K, pylucas")
     with sender("raise SystemExit(1)") as first:
-        first.store(prime)
-        first.post(prime)
+        first.post_result(prime.result)
     with sender(RECORDER), sender(RECORDER):
         pass
     assert events(tmp_path) == [["prime", "1279", prime.message, prime.result]]

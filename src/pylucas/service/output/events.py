@@ -105,10 +105,11 @@ class Events(Worker):
             self.post(Event.of_failure(error))
         self.close(2 * _EXIT_ON_SIGNAL_SECONDS if self._is_hurried() else _EXIT_SECONDS + 1)
 
-    def store(self, event: Event) -> None:
-        """Call it before posting a result, so that a prime's or factor's event survives a kill. Raises OSError."""
-        if event.is_find and self._settings.current.on_event:
-            self._finds.add(event.result)
+    def post_result(self, line: str) -> None:
+        """A prime or a factor is stored first, so that its event survives a kill. Raises OSError."""
+        if (event := Event.of_result(line)).is_find and self._settings.current.on_event:
+            self._finds.add(line)
+        self.post(event)
 
     def post(self, event: Event) -> None:
         """For any thread, and it never waits."""

@@ -46,6 +46,8 @@ class Journal:
         self._step = record.assignment.step_name(result)
         self.early_result = result if self._step and result.get("status") == "NF" else None
         """See `Job.early_result`. The queue treats a journal as it does the job that it came from."""
+        self.is_announced = record.stage not in ("decided", "reporting")
+        """Whether the result's event has been posted. The writer sets it."""
         self._folder = folder
         self._notices = notices
 
@@ -93,11 +95,11 @@ class Journal:
         record = Record.of(work, Result(line), results_file, work_file, settings.stop_after_factor > 0)
         return cls(folder, replace(record, stage="reported", keys_in_work_file=tuple(keys.items())), notices)
 
-    def report(self, results_file: Path, on_append: Callable[[str], None] = lambda line: None) -> bool:
+    def report(self, results_file: Path, on_append: Callable[[], None] = lambda: None) -> bool:
         """Append the result. Until its writing has begun, it follows a change of the results file.
 
         If a file that it names is damaged, drop the journal and return False: the job then goes on from its checkpoint.
-        `on_append` gets the line before the journal counts it as reported, so no kill skips that call.
+        `on_append` is called before the journal counts the line as reported, so no kill skips that call.
         """
         if self.record.stage not in ("decided", "reporting"):
             return True
@@ -113,7 +115,7 @@ class Journal:
             if self.record.line:
                 self._copy_for_client()
                 results.append_once(path, self.record.line, self.record.results_offset, unfinished_lines)
-                on_append(self.record.line)
+                on_append()
         self.save(stage="reported")
         return True
 

@@ -13,7 +13,7 @@ import msgspec
 from pylucas.work.finished_lines import line_after
 from pylucas.work.kind import Assignment, Move, Result
 from pylucas.work.kinds.table import parse_line
-from pylucas.work.results import fields_of
+from pylucas.work.results import fields_of, with_key
 
 
 class Record(msgspec.Struct, frozen=True, tag_field="version", tag=2):
@@ -47,6 +47,11 @@ class Record(msgspec.Struct, frozen=True, tag_field="version", tag=2):
         if not line.is_same_work(self.assignment):
             return line
         return parse_line(line_after(line, fields_of(self.line), self.stops_at_factor) or "")
+
+    @property
+    def line_with_key(self) -> str:
+        """Until the result's writing has begun, the key may still change."""
+        return with_key(self.line, self.assignment.key) if self.stage == "decided" else self.line
 
     @property
     def assignment(self) -> Assignment:

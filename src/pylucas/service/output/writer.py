@@ -9,11 +9,11 @@ from functools import partial
 from pathlib import Path
 
 from pylucas.base.worker import Worker
-from pylucas.monitor import primes
+from pylucas.monitor import primes, verdicts
 from pylucas.primenet.config import ClientConfig
 from pylucas.residues import residue_size
 from pylucas.service.folder import HERE, Folder
-from pylucas.service.output.events import Event, Events
+from pylucas.service.output.events import Events
 from pylucas.service.output.journal import Journal
 from pylucas.service.output.journal_format import Record
 from pylucas.service.output.prime_mail import prepare_mail
@@ -22,7 +22,7 @@ from pylucas.service.reload import LiveSettings
 from pylucas.work import outgoing
 from pylucas.work.finished_lines import lines_asking_for
 from pylucas.work.kind import AnyJob, Assignment, Result
-from pylucas.work.results import will_be_sent, with_key
+from pylucas.work.results import fields_of, will_be_sent, with_key
 
 _COPIES_BACKLOG_BYTES = 100_000_000
 _COPIES_BACKLOG = 1000
@@ -96,10 +96,9 @@ class Writer(Worker):
     def close(self, seconds: float) -> None:
         """Print each result that has not reached the results file, since the disk may never have it."""
         super().close(seconds)
-        say, settings = self._folder.notices.info, self._settings.current
+        say, results_file = self._folder.notices.info, self._settings.current.results_path
         for record in [journal.record for journal in list(self._to_report) if journal.record.line]:
-            line = with_key(record.line, record.assignment.key) if record.stage == "decided" else record.line
-            say(f"This result is recorded, and the next start adds it to {settings.results_path}:\n{line}")
+            say(f"This result is recorded, and the next start adds it to {results_file}:\n{record.line_with_key}")
         with self._lock:
             jobs = dict.fromkeys([*list(self._to_record), *self._unsaved])
         for job in jobs:
@@ -159,6 +158,8 @@ class Writer(Worker):
     def _advance_journals(self) -> bool:
         results_file = self._folder.path / self._settings.current.results_path
         reported = bool(self._to_report) and self._attempt("write a result", self._report_next, results_file)
+        if not reported:
+            self._announce_waiting_primes()
         cleaned = bool(self._to_clean_up) and self._attempt("remove finished work", self._clean_up_next)
         return reported or cleaned
 
@@ -218,13 +219,23 @@ class Writer(Worker):
 
     def _report_next(self) -> None:
         journal = self._to_report[0]
-        is_first_report = journal.record.stage in ("decided", "reporting")
-        if journal.report(self._settings.current.results_path, lambda line: self._events.store(Event.of_result(line))):
-            if is_first_report and journal.record.line:
-                self._events.post(Event.of_result(journal.record.line))
+        if journal.report(self._settings.current.results_path, partial(self._announce, journal)):
             self._to_clean_up.append(self._to_report.popleft())
         else:
             self.on_done(self._to_report.popleft().exponent, None)
+
+    def _announce(self, journal: Journal) -> None:
+        if not journal.is_announced:
+            self._events.post_result(journal.record.line_with_key)
+            journal.is_announced = True
+
+    def _announce_waiting_primes(self) -> None:
+        """Any other event waits until its result is in the results file."""
+        for journal in list(self._to_report):
+            if verdicts.sort_of_prime(fields_of(journal.record.line)):
+                with suppress(OSError):  # the next step tries again
+                    self._folder.check_present()
+                    self._announce(journal)
 
     def _clean_up_next(self) -> None:
         self._to_clean_up[0].tidy()
