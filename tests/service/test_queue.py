@@ -210,6 +210,15 @@ def test_lines_from_before_a_takeover_are_named_and_not_started(folder, start, s
     assert not reasons
 
 
+def test_another_card_s_work_file_is_named_only_when_that_card_has_had_time_to_start(folder, start):
+    (folder / "CUDALucas.ini").write_text("Engine=cpu\n[card 1]\nWorkFile=worktodo-1.txt\n")
+    (folder / "worktodo.txt").write_text("Test=1009\n")
+    (folder / "worktodo-1.txt").touch()
+    assert "Warning" not in start("-d", 1, "--exit-when-idle").finish()
+    service = start("-d", 1, prelude=patched("pylucas.service.ignored_work.OTHER_CARDS_START_SECONDS", 1))
+    service.wait_for('Warning: .*not started: "Test=1009"')
+
+
 def test_a_line_that_is_appended_between_init_and_the_first_start_is_new(folder, start):
     (folder / "CUDALucas.ini").unlink()
     (folder / "worktodo.txt").write_text("Test=1009\n")

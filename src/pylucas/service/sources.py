@@ -109,7 +109,7 @@ class FileSource(Source):
         self._is_settling = self._is_moving = False
         self._retry_at: dict[Assignment, float] = {}
         self._named_as_taken: deque[int] = deque(maxlen=1000)
-        self._ignored = IgnoredFiles(folder)
+        self._ignored = IgnoredFiles(folder, settings)
         self._open_files()
         settings.listeners += [self._retry_at.clear, self.changed.set]
 
@@ -130,7 +130,7 @@ class FileSource(Source):
             attempt(
                 "make the work file readable for AutoPrimeNet", lambda: file.make_plain(self._folder.path), file.path
             )
-        self._ignored.warn_of_work(self._settings.current)
+        self._ignored.warn_of_work()
         self._set_lines(file.assignments if is_read and not self._is_absent else ())
         self.is_whole = is_read and not self._is_absent and not self._is_settling
         return is_read and not self._is_settling and not file.is_merging and not self._is_moving
