@@ -94,12 +94,13 @@ def sweep(folder: Path) -> None:
                     temporary.unlink()
 
 
-def append(path: Path, data: bytes) -> None:
-    """Append in place, creating the file if need be."""
+def append(path: Path, data: bytes, *, sync: bool = True) -> None:
+    """Append in place, creating the file if need be. `sync=False` is for a log, whose end a power cut may take."""
     with path.open("ab") as file:
         write_all(file.fileno(), data)
-        os.fsync(file.fileno())
-    system.sync_folder(path.parent)
+        if sync:
+            os.fsync(file.fileno())
+            system.sync_folder(path.parent)
 
 
 def write_all(descriptor: int, data: bytes) -> None:

@@ -3,10 +3,8 @@
 Every function raises ValueError, with the reason as a clause, for a line that cannot be used.
 """
 
-import math
 import re
 from dataclasses import dataclass
-from functools import cache
 
 import gmpy2
 
@@ -170,7 +168,7 @@ def read_exponent(number: str, largest: int) -> int:
     if exponent < MIN_EXPONENT:
         raise ValueError(f"the exponent {exponent} is too small: it must be at least {MIN_EXPONENT}")
     if not gmpy2.is_prime(exponent):
-        factor = next(prime for prime in _small_primes(largest) if exponent % prime == 0)
+        factor = next(divisor for divisor in range(2, exponent) if exponent % divisor == 0)
         raise ValueError(f"{exponent} is not prime ({factor} x {exponent // factor})")
     return exponent
 
@@ -179,8 +177,3 @@ def _split_bounds(line: str) -> tuple[str, str]:
     start = _BOUNDS.match(line)
     assert start is not None
     return start[1] or "", line[start.end() :]
-
-
-@cache
-def _small_primes(largest: int) -> list[int]:
-    return list(filter(gmpy2.is_prime, range(math.isqrt(largest) + 1)))

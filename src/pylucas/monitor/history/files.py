@@ -64,8 +64,7 @@ class Table(Generic[Record]):
         path, data = self.path(folder, instance), _lines(records)
         is_new = not path.exists()
         atomic.make_shared_folder(folder / HISTORY_FOLDER)
-        with path.open("ab") as file:
-            atomic.write_all(file.fileno(), data)
+        atomic.append(path, data, sync=False)
         if is_new:
             system.copy_access(folder, path)
         return len(data)

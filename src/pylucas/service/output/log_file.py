@@ -50,6 +50,5 @@ class LogFile(Worker):
         path.parent.mkdir(exist_ok=True)  # not its parents, which would hide a mount that has vanished
         rotate = partial(logs.rotate_if_full, path, self._unwritten)
         self._folder.retries.attempt("rotate the log file", rotate, path, needs_folder=False)
-        with path.open("ab") as file:
-            atomic.write_all(file.fileno(), self._unwritten)
+        atomic.append(path, self._unwritten, sync=False)
         self._unwritten = b""

@@ -54,7 +54,7 @@ class Readings:
         self._speeds[status.instance] = speeds = {**self._speeds.get(status.instance, {}), **status.speeds}
         status = replace(status, begun=dict(self._begun), speeds=speeds)
         if status.work_file and status.running:
-            self._forecast(status, status.work_file, lines, others)
+            self._renew_eta(status, status.work_file, lines, others)
             status = replace(status, queue_eta=self._queue_eta if lines else 0.0)
         if card and status.running:
             status = replace(status, power_watts=cards.power(card), temperature_celsius=cards.temperature(card))
@@ -64,7 +64,7 @@ class Readings:
         """Return the energy of a test that has its result."""
         return self._joules.pop(checkpoint_file, None)
 
-    def _forecast(self, ours: Status, work_file: str, lines: Collection[Assignment], others: Sequence[Status]) -> None:
+    def _renew_eta(self, ours: Status, work_file: str, lines: Collection[Assignment], others: Sequence[Status]) -> None:
         if lines and time.monotonic() >= self._forecast_due:
             found = list(forecasts(list(lines), work_file, self._folder(), [ours, *others]))
             self._queue_eta = eta_seconds(found, ours.run_hours)
