@@ -4,14 +4,16 @@ import re
 import shutil
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import psutil
 import pytest
 
+from pylucas.base.notices import Notices
 from pylucas.disk.claims import claim
 from pylucas.monitor.status import read_statuses
 from pylucas.saves import cudalucas_format
+from pylucas.service.folder import Folder
 from tests.service.faults import inject
 from tests.service.process import (
     Service,
@@ -222,6 +224,18 @@ def test_a_folder_that_is_renamed_in_mid_test_is_followed(folder, start, line, j
     assert results(renamed) == [(4441, judge(4441), None), (1009, lucas_res64(1009), None)]
     assert (renamed / "worktodo.txt").read_text() == "" and not list(renamed.glob("[ctM]4441*"))
     assert ([path.name for path in folder.iterdir()], service.warnings) == (["notes.txt"], [])
+
+
+@pytest.mark.linux("renaming a folder that is in use")
+def test_claims_stay_with_a_folder_whose_renaming_has_not_been_noticed_yet(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    with closing(Folder(Notices())) as ours:
+        assert ours.claim(1009)
+        renamed = folder.rename(folder.parent / "renamed")
+        folder.mkdir()
+        ours.renew_claims()
+        assert ours.claim(1013)
+        assert (list(folder.iterdir()), claim(renamed, 1009), claim(renamed, 1013)) == ([], None, None)
 
 
 @pytest.mark.linux("the renaming of a folder that is in use")

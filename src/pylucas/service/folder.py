@@ -64,10 +64,10 @@ class Folder:
     def claim(self, subject: int | str) -> bool:
         """Claim an exponent or a card, and return False if another instance has it."""
         with self._lock:
-            if (taken := claim(self.path, subject)) is None:
+            if (taken := claim(HERE, subject)) is None:
                 return False
             self._claims[subject] = taken
-            self._claims_file = self._claims_file or _identity(self.path / CLAIMS_FILE)
+            self._claims_file = self._claims_file or _identity(HERE / CLAIMS_FILE)
             if self._has_locks and not taken.is_enforced:
                 self._has_locks = False
                 self.notices.info(f"The file system of {self.path} has no locks, so run only one instance in it.")
@@ -80,17 +80,17 @@ class Folder:
 
     def renew_claims(self) -> None:
         """Take the claims again if their file has been replaced, as by a new mount or by a user who deleted it."""
-        if _identity(self.path / CLAIMS_FILE) == self._claims_file:
+        if _identity(HERE / CLAIMS_FILE) == self._claims_file:
             return
         with self._lock:
             for subject, taken in self._claims.items():
                 if taken:
                     taken.file.close()
-                self._claims[subject] = claim(self.path, subject)
+                self._claims[subject] = claim(HERE, subject)
                 if self._claims[subject] is None:
                     what = f"M{subject}" if isinstance(subject, int) else "this card"
                     raise RunError(f"Another instance took over {what} while {self.path / CLAIMS_FILE} was away.")
-            self._claims_file = _identity(self.path / CLAIMS_FILE)
+            self._claims_file = _identity(HERE / CLAIMS_FILE)
 
     def close(self) -> None:
         for subject in list(self._claims):
