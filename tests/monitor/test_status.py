@@ -105,11 +105,7 @@ def test_an_instance_and_a_reader_give_one_eta_which_counts_what_is_left_and_eve
     lines = listed_work(tmp_path / "worktodo.txt")
     for status, tests in (ours, 2.75), (replace(ours, instance="b", progress=None), 1.75):
         start(status)
-        own = (
-            Readings(lambda: tmp_path, ours.instance)
-            .add_to(ours, None, lines, other_statuses(tmp_path, ours))
-            .queue_eta
-        )
+        own = Readings(tmp_path, ours.instance).add_to(ours, None, lines, other_statuses(tmp_path, ours)).queue_eta
         assert own == ask()[1]["queues"][0]["eta_seconds"] == pytest.approx(tests * P * 50e-6)
 
 
@@ -270,7 +266,7 @@ def test_a_test_s_energy_outlasts_a_restart_and_leaves_out_pauses(start, ask, tm
     (tmp_path / "c").touch()
     busy, card = replace(BUSY, checkpoint_file="c"), cards.find_card("0")
     for run in ([busy, busy, replace(busy, pause=Pause("setting", ""))], [busy, busy]):
-        readings = Readings(lambda: tmp_path, busy.instance)
+        readings = Readings(tmp_path, busy.instance)
         for status in run:
             save_status(tmp_path, last := readings.add_to(status, card, (), ()))
     start(last)
@@ -281,7 +277,7 @@ def test_a_test_s_energy_outlasts_a_restart_and_leaves_out_pauses(start, ask, tm
 def test_a_card_that_tells_nothing_shows_no_readings(tmp_path, monkeypatch):
     install_cards(monkeypatch)
     monkeypatch.setattr(cards, "power", lambda card: None)
-    readings = Readings(lambda: tmp_path, BUSY.instance)
+    readings = Readings(tmp_path, BUSY.instance)
     *_, last = (readings.add_to(replace(BUSY, checkpoint_file="c"), cards.find_card("0"), (), ()) for _ in range(2))
     assert (last.temperature_celsius, last.power_watts, last.test_joules) == (None, None, None)
 

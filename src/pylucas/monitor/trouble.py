@@ -32,22 +32,22 @@ def find_trouble(
 ) -> list[Trouble]:
     """Errors come first."""
     found = [trouble for status in statuses for trouble in _of_instance(status)]
-    found += [*_of_disks(folder, settings), *_of_delivery(outbox, document["primenet"]), *_of_queue(document)]
+    found += [Trouble("warning", text) for text in low_disks(folder, settings).values()]
+    found += [*_of_delivery(outbox, document["primenet"]), *_of_queue(document)]
     return sorted(found, key=lambda trouble: trouble.level != "error")
 
 
-def low_disk_bytes(size: int) -> float:
-    """A disk of this size is nearly full when less is free."""
-    return min(10**9, size / 10)
-
-
-def low_disk_text(folder: Path, free: int) -> str:
-    return f"The disk of {folder} is nearly full: {free // 10**6} MB are free."
-
-
-def places_written(settings: Settings) -> list[Path]:
-    """The folders that take large files. Each is absolute, or relative to the working folder."""
-    return [Path(), settings.proof_folder, *[settings.save_folder] * settings.save_all_checkpoints]
+def low_disks(folder: Path, settings: Settings, margin: int = 1) -> dict[int, str]:
+    """By device, a sentence on each disk that takes large files and has under `margin` times the room that it needs."""
+    places = [folder, folder / settings.proof_folder, *[folder / settings.save_folder] * settings.save_all_checkpoints]
+    texts: dict[int, str] = {}
+    for place in places:
+        with suppress(OSError):
+            usage = shutil.disk_usage(place)
+            if usage.free < margin * min(10**9, usage.total / 10):
+                text = f"The disk of {place} is nearly full: {usage.free // 10**6} MB are free."
+                texts.setdefault(place.stat().st_dev, text)
+    return texts
 
 
 def slowdown_text(name: str, share: float) -> str:
@@ -89,15 +89,6 @@ def _of_instance(status: Status) -> Iterator[Trouble]:
         checks = ", ".join(f"{count} {_CHECKS.get(check, check)}" for check, count in test.errors.items() if count)
         caught = f"The checks have caught {count_text(errors, 'error')} in M{test.exponent} on {name} ({checks})."
         yield Trouble("warning", f"{caught} That work was done again. If more come, check the clocks and the cooling.")
-
-
-def _of_disks(folder: Path, settings: Settings) -> Iterator[Trouble]:
-    texts: dict[int, str] = {}
-    for place in (folder / place for place in places_written(settings)):
-        with suppress(OSError):
-            if (usage := shutil.disk_usage(place)).free < low_disk_bytes(usage.total):
-                texts.setdefault(place.stat().st_dev, low_disk_text(place, usage.free))
-    yield from (Trouble("warning", text) for text in texts.values())
 
 
 def _of_delivery(outbox: Outbox, client: Mapping[str, Any] | None) -> Iterator[Trouble]:

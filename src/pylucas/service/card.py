@@ -96,7 +96,8 @@ class ClaimedCard:
         self._settings = settings
         self._stop_at = stop_at
         self._asked = (settings.current.engine, settings.current.device_number)
-        self._look_at, self._last_warning = time.monotonic() + _LOOK_SECONDS, ""
+        self._look_at = time.monotonic() + _LOOK_SECONDS
+        self._once = self._notices.without_repeats()
         self._prints_device_info = False
         self.device = Device.find(*self._asked)
         with refusing_to_start():
@@ -129,7 +130,7 @@ class ClaimedCard:
         wanted = self._settings.wanted
         asked = (wanted.engine, wanted.device_number)
         if asked != self._asked or (retry and (self.is_missing or asked != (self.device.engine, self.device.number))):
-            self._last_warning = ""
+            self._once = self._notices.without_repeats()
             self._try_to_move(asked)
         elif self.is_missing and time.monotonic() >= self._look_at:
             self._look_at = time.monotonic() + _LOOK_SECONDS
@@ -165,9 +166,7 @@ class ClaimedCard:
                 self._move(Device.find(*asked))
         except (UsageError, RunError) as error:
             self._asked = asked
-            if str(error) != self._last_warning:
-                self._notices.warn(f"{error} Carrying on with {self.device}.")
-            self._last_warning = str(error)
+            self._once.warn(f"{error} Carrying on with {self.device}.")
         else:
             self._asked = asked
             self._announce()

@@ -40,13 +40,13 @@ class ClientKeeper(Worker):
     def __init__(self, folder: Callable[[], Path], settings: Callable[[], Settings], notices: Notices) -> None:
         super().__init__()
         self._folder, self._settings, self._notices = folder, settings, notices
+        self._once = notices.without_repeats()
         self._held = ExitStack()
         self._process: subprocess.Popen[bytes] | None = None
         self._client: program.Client | None = None
         self._started_at = self._looked_at = self._start_at = -math.inf
         self._idle_since: float | None = None
         self._restart_wait, self._idle_wait = RESTART_SECONDS, IDLE_SECONDS
-        self._said = ""
         self._work_files: dict[Path, os.stat_result | None] = {}
         self._is_cancelled: Callable[[], bool] | None = None
 
@@ -112,9 +112,7 @@ class ClientKeeper(Worker):
         if others := turns.running_clients(client.folder, client.path):
             self._held.close()
             self._start_at = time.monotonic() + LOOK_SECONDS
-            self._say_if_new(
-                self._notices.info, f"AutoPrimeNet runs already (process {others[0].pid}), and is left alone."
-            )
+            self._once.info(f"AutoPrimeNet runs already (process {others[0].pid}), and is left alone.")
             return None
         turns.clear_locks(client.folder)
         return client
@@ -126,9 +124,7 @@ class ClientKeeper(Worker):
         self._client, self._process = client, client.start(options_for_cards(client, cards))
         self._started_at = self._looked_at = time.monotonic()
         if self._restart_wait == RESTART_SECONDS:
-            self._say_if_new(
-                self._notices.info, f"Started AutoPrimeNet. Its log is {ClientConfig(client.folder).log_path}."
-            )
+            self._once.info(f"Started AutoPrimeNet. Its log is {ClientConfig(client.folder).log_path}.")
 
     def _watch(self, process: subprocess.Popen[bytes]) -> None:
         now, client = time.monotonic(), self._wanted()
@@ -170,7 +166,7 @@ class ClientKeeper(Worker):
     def _after_failure(self, cause: str) -> None:
         has_run = self._process is not None
         self._stop()
-        self._say_if_new(self._notices.warn, f"AutoPrimeNet is not running, and will be started again. {cause}")
+        self._once.warn(f"AutoPrimeNet is not running, and will be started again. {cause}")
         self._start_at = time.monotonic() + self._restart_wait
         self._restart_wait = min(2 * self._restart_wait, _LONGEST_WAIT_SECONDS)
         with suppress(OSError), self._held:  # taking the turn clears its locks, on which our own results would wait
@@ -182,8 +178,3 @@ class ClientKeeper(Worker):
             program.stop(self._process)
         self._process = None
         self._held.close()
-
-    def _say_if_new(self, say: Callable[[str], None], text: str) -> None:
-        if text != self._said:
-            say(text)
-        self._said = text

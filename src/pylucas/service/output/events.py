@@ -93,7 +93,7 @@ class Events(Worker):
         self._retry_at = 0.0
         self._waiting: deque[tuple[Event, str]] = deque()
         self._running: list[_Delivery] = []
-        self._last_warning = ""
+        self._once = folder.notices.without_repeats()
 
     def __enter__(self) -> Self:
         self._retry_finds()
@@ -189,12 +189,9 @@ class Events(Worker):
             if trouble:
                 self._warn(event, trouble)
                 continue
-            self._last_warning = ""
+            self._once = self._folder.notices.without_repeats()  # a failure after this success is news again
             if event.kind == "error":
                 self._errors.add(event.subject)
 
     def _warn(self, event: Event, trouble: str) -> None:
-        warning = f"The OnEvent command for the event {event.kind} {trouble}."
-        if warning != self._last_warning:
-            self._folder.notices.warn(warning)
-        self._last_warning = warning
+        self._once.warn(f"The OnEvent command for the event {event.kind} {trouble}.")

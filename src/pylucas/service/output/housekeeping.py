@@ -1,7 +1,6 @@
 """Small things that the publisher does every few seconds, beside writing the status."""
 
 import re
-import shutil
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,7 +11,7 @@ from pathlib import Path
 from pylucas.disk import atomic
 from pylucas.monitor import primes
 from pylucas.monitor.status import Status, read_statuses, status_path
-from pylucas.monitor.trouble import low_disk_bytes, low_disk_text, obstacle_text, places_written, slowdown_text
+from pylucas.monitor.trouble import low_disks, obstacle_text, slowdown_text
 from pylucas.service.folder import HERE, Folder
 from pylucas.service.output.events import Event, Events
 from pylucas.service.output.slowdown import Slowdown, workload_of
@@ -57,9 +56,7 @@ class Housekeeping:
             self._events.post(Event("error", obstacle_text(status.name, status.obstacle)))
         self._is_held_up = status.obstacle is not None
         self._refresh_stall_log(status)
-        for place in places_written(self._settings.current):
-            with suppress(OSError):
-                self._check_disk(self._folder.path / place)
+        self._warn_of_low_disks()
 
     def watch_speed(self, status: Status) -> Status:
         """Add the workload and any slowdown to the status, and report the start of a slowdown."""
@@ -80,17 +77,15 @@ class Housekeeping:
             for prime in new:
                 self._console.warning(f"{prime.headline} Read {self._folder.path / prime.file_name}.")
 
-    def _check_disk(self, folder: Path) -> None:
-        """Warn once when free space falls below the mark, and again only after it has been above twice the mark."""
-        disk, usage = folder.stat().st_dev, shutil.disk_usage(folder)
-        mark = low_disk_bytes(usage.total)
-        if usage.free > 2 * mark:
-            self._low_disks.discard(disk)
-        elif usage.free < mark and disk not in self._low_disks:
-            self._low_disks.add(disk)
-            message = low_disk_text(folder, usage.free)
-            self._console.warning(message)
-            self._events.post(Event("disk", message))
+    def _warn_of_low_disks(self) -> None:
+        """Warn of a disk once, and again only after it has had twice the room that it needs."""
+        folder, settings = self._folder.path, self._settings.current
+        self._low_disks &= low_disks(folder, settings, margin=2).keys()
+        for disk, message in low_disks(folder, settings).items():
+            if disk not in self._low_disks:
+                self._low_disks.add(disk)
+                self._console.warning(message)
+                self._events.post(Event("disk", message))
 
     def _refresh_stall_log(self, status: Status) -> None:
         """AutoPrimeNet reports a stall when a certain log stays unchanged. A pause is no stall."""

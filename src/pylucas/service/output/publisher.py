@@ -12,7 +12,7 @@ from pylucas.base.worker import Worker
 from pylucas.device import cards
 from pylucas.monitor.metrics import write_metrics
 from pylucas.monitor.status import Status, other_statuses, save_status
-from pylucas.service.folder import Folder
+from pylucas.service.folder import HERE, Folder
 from pylucas.service.output.housekeeping import Housekeeping
 from pylucas.service.output.readings import Readings
 from pylucas.service.output.recorder import Recorder
@@ -42,7 +42,7 @@ class Publisher(Worker):
         self._notifier = notifier
         self._housekeeping, self._housekeeping_due = housekeeping, 0.0
         self._recorder = recorder
-        self._readings = Readings(lambda: folder.path, first.instance)
+        self._readings = Readings(HERE, first.instance)
         self._status = self._saved = first
         self._card: cards.Card | None = None
         self._lines: Collection[Assignment] = ()

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,8 +18,7 @@ _REST_SECONDS_PER_LINE = 0.001
 
 
 class Readings:
-    def __init__(self, folder: Callable[[], Path], instance: str) -> None:
-        """`folder` gives the present path, which changes when the folder is renamed."""
+    def __init__(self, folder: Path, instance: str) -> None:
         self._folder = folder
         self._meter: cards.EnergyMeter | None = None
         self._begun: dict[str, BegunTest] = {}
@@ -30,7 +29,7 @@ class Readings:
         self._queue_eta: float | None = None
         self._forecast_due = 0.0
         with suppress(OSError):
-            for earlier in sorted(read_statuses(folder()), key=lambda status: status.updated):
+            for earlier in sorted(read_statuses(folder), key=lambda status: status.updated):
                 self._speeds[earlier.instance] = dict(earlier.speeds)
                 if earlier.instance == instance or not earlier.running:
                     self._begun |= earlier.begun
@@ -49,7 +48,7 @@ class Readings:
             earlier = [(other, joules) for other, joules in self._joules.items() if other != name]
             self._joules = dict([*earlier[-_MOST_BEGUN:], (name, spent)])
         # os.path.exists never raises. A test that is done, or that the user has given up, has no checkpoint.
-        kept = [each for each in self._begun if each == name or os.path.exists(self._folder() / each)]  # noqa: PTH110
+        kept = [each for each in self._begun if each == name or os.path.exists(self._folder / each)]  # noqa: PTH110
         self._begun = {each: self._begun[each] for each in kept[-_MOST_BEGUN:]}
         self._speeds[status.instance] = speeds = {**self._speeds.get(status.instance, {}), **status.speeds}
         status = replace(status, begun=dict(self._begun), speeds=speeds)
@@ -66,7 +65,7 @@ class Readings:
 
     def _renew_eta(self, ours: Status, work_file: str, lines: Collection[Assignment], others: Sequence[Status]) -> None:
         if lines and time.monotonic() >= self._forecast_due:
-            found = list(forecasts(list(lines), work_file, self._folder(), [ours, *others]))
+            found = list(forecasts(list(lines), work_file, self._folder, [ours, *others]))
             self._queue_eta = eta_seconds(found, ours.run_hours)
             self._forecast_due = time.monotonic() + _REST_SECONDS_PER_LINE * len(lines)
 
