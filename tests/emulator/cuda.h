@@ -100,7 +100,6 @@ inline unsigned atomicInc(unsigned *at, unsigned last) {
   return emulator::atomic(at, [=](unsigned old) { return old >= last ? 0 : old + 1; });
 }
 template <class T> T __ldg(const T *at) { return *at; }
-template <class T> T __ldca(const T *at) { return *at; }
 template <class T> T __ldcg(const T *at) { return *at; }
 template <class T> T __ldcs(const T *at) { return *at; }
 template <class T> void __stcs(T *at, T value) { *at = value; }

@@ -15,7 +15,12 @@ enum Form { TO_MULTIPLY, TO_ADD };
 
 // Reads a table at this very place in the code. The assembler would move a read-only load, perhaps to just after a
 // barrier or just before an urgent result, where all warps would wait for it.
-template <class T> INLINE T load_here(const T *from) { return __ldca(from); }
+template <class T> INLINE T load_here(const T *from) {
+#ifdef __CUDA_ARCH__
+  __builtin_assume(__isGlobal(from));
+#endif
+  return *from;
+}
 
 // A constant's value in each field.
 struct Residues {
