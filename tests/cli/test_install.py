@@ -32,7 +32,7 @@ def user_unit(name="pylucas.service"):
 
 
 def test_a_user_install_writes_units_and_folder_and_names_them(tmp_path, capsys):
-    assert install.run(["install", "--user"]) == 0
+    assert main(["service", "install", "--user"]) == 0
     said = capsys.readouterr().out
     folder = Path.home() / ".local/state/pylucas"
     for path in (*map(user_unit, units.NAMES), folder / "CUDALucas.ini", folder / "worktodo.txt"):

@@ -20,7 +20,7 @@ BODY = to_bytes(prp_value(P, P), P) + b"".join(plain_middles(P, 3))
 def run(path, content=None):
     if content is not None:
         path.write_bytes(content)
-    return verify.run([str(path), "--engine", "cpu"])
+    verify.run([str(path), "--engine", "cpu"])
 
 
 @pytest.mark.parametrize(
@@ -36,14 +36,14 @@ def test_a_valid_proof_gives_its_verdict(tmp_path, capsys, exponent, factors, ve
     final = to_bytes(prp_value(exponent, exponent), exponent)
     write_proof(tmp_path / "proof", Proof(exponent, final, plain_middles(exponent, 4), factors))
     assert "/".join(map(str, (exponent, *factors))).encode() + b"\n" in (tmp_path / "proof").read_bytes()
-    assert run(tmp_path / "proof") == 0
+    run(tmp_path / "proof")
     assert verdict in capsys.readouterr().out
 
 
 @pytest.mark.soak
 @pytest.mark.skipif(soak_count(True, False), reason="takes minutes on a CPU")
 def test_prplls_proof_is_accepted(shared, capsys):
-    assert verify.run([str(shared / "reference/prpll/859433-3.proof")]) == 0
+    verify.run([str(shared / "reference/prpll/859433-3.proof")])
     assert "M859433 is a probable prime" in capsys.readouterr().out
 
 
@@ -99,6 +99,7 @@ def test_a_file_that_cannot_be_read_is_named(tmp_path, name):
         run(tmp_path / name)
 
 
-def test_our_own_round_off_is_not_held_against_a_proof(tmp_path, monkeypatch):
+def test_our_own_round_off_is_not_held_against_a_proof(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(verify, "open_engine", lambda request, _: CpuEngine(P, 128 if request.longer_than else 80))
-    assert run(tmp_path / "proof", HEADER + BODY) == 0
+    run(tmp_path / "proof", HEADER + BODY)
+    assert "is a valid proof" in capsys.readouterr().out

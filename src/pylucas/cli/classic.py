@@ -15,7 +15,7 @@ from pylucas.settings.ini import IniFile
 from pylucas.settings.values import names_several
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str]) -> None:
     parent, card = None, ""
     if arguments and arguments[0].startswith(CHILD_FLAG):
         parent, card = Parent(), arguments.pop(0).removeprefix(CHILD_FLAG)
@@ -25,7 +25,7 @@ def run(arguments: list[str]) -> int:
         from pylucas.cli.card.modes import run_mode
 
         run_mode(flags)
-        return 0
+        return
     if flags.only_line and names_several(flags.device_number or ""):
         raise UsageError("One exponent takes one card. Name one with -d, or queue the work with `pylucas add`.")
     overrides = flags.overrides | ({"device_number": card} if card else {})
@@ -40,7 +40,6 @@ def run(arguments: list[str]) -> int:
             from pylucas.service.supervision.several_cards import run_cards
 
             run_cards(flags.ini, overrides, arguments, not flags.exit_when_idle and not flags.stop_at, parent)
-    return 0
 
 
 def _names_several(flags: argparse.Namespace) -> bool:

@@ -33,7 +33,7 @@ SUBCOMMANDS = {
     "version": "version",
     "web": "web",
 }
-"""The module in this package of each, which offers `run(arguments) -> int` and is imported only when used."""
+"""The module in this package of each, which offers `run(arguments)` and is imported only when used."""
 
 _FAILURE, _WRONG_USAGE = 1, 2
 
@@ -44,7 +44,8 @@ def run_command(arguments: Sequence[str]) -> int:
     _prepare_streams()
     system.stay_awake(True)
     try:
-        return _dispatch(list(arguments))
+        _dispatch(list(arguments))
+        return 0
     except SystemExit as request:  # from argparse, after --help
         return request.code if isinstance(request.code, int) else _FAILURE
     except UsageError as error:
@@ -62,12 +63,12 @@ def run_command(arguments: Sequence[str]) -> int:
         _flush_streams()
 
 
-def _dispatch(words: list[str]) -> int:
+def _dispatch(words: list[str]) -> None:
     module = "classic"
     if words and words[0] in SUBCOMMANDS:
         module = SUBCOMMANDS[words.pop(0)]
         system.release_signals()
-    return int(importlib.import_module(f"pylucas.cli.{module}").run(words))
+    importlib.import_module(f"pylucas.cli.{module}").run(words)
 
 
 def _fail(message: str, status: int) -> int:

@@ -51,7 +51,7 @@ MAX_PETA = MAX_P // PETA
 LETTER_RANGES = {"B": range(5, 14), "D": range(2**16), "W": range(3)}
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str]) -> None:
     old_flag = stamp_of(EXIT_FLAG)
     options = _parse(arguments)
     stream = STDOUT if options.window is None else STDERR
@@ -79,7 +79,6 @@ def run(arguments: list[str]) -> int:
             raise RunError("The card has too little free memory for the sieve.") from None
         finally:
             screen.clear()
-    return 0
 
 
 def _print_factors(stop_reason: Callable[[], str | None], lines: str) -> bool:

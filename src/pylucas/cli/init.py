@@ -13,7 +13,7 @@ from pylucas.settings.table import DEFAULT_INI, SETTINGS, Settings, shipped_ini
 from pylucas.work.inbox import note_old_lines
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str]) -> None:
     parser = Parser("init", "Writes a commented CUDALucas.ini and an empty worktodo.txt. Overwrites nothing.")
     parser.add_argument(
         "folder", nargs="?", type=checked(values.folder), default=Path(), metavar="FOLDER", help="default: this one"
@@ -25,7 +25,6 @@ def run(arguments: list[str]) -> int:
     change = [] if folder == Path() else [f"cd {system.shell_word(str(folder))}"]
     commands = [*change, f"echo Test=86243 >> {list(files)[-1].name}", "pylucas"]
     print(f"Next, queue a test and start:\n  {system.COMMAND_SEPARATOR.join(commands)}")
-    return 0
 
 
 def prepare_for_service(folder: Path) -> None:

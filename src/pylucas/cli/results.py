@@ -16,7 +16,7 @@ _VERSION = 1
 _HEADINGS = ("Date", "Card", "Took", "Result", "PrimeNet")
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str]) -> None:
     parser = Parser("results", "Lists a folder's results, with the date, card and time of each, and if it was sent.")
     parser.add_argument("--json", action="store_true", help="print one JSON object, for scripts")
     parser.add_argument("folder", nargs="?", type=Path, metavar="FOLDER", help=FOLDER_HELP)
@@ -29,7 +29,6 @@ def run(arguments: list[str]) -> int:
         print(json.dumps({"version": _VERSION, "folder": str(folder), "results": records}))
     else:
         say(_table(records) if records else f"There are no results in {folder}.")
-    return 0
 
 
 def _table(records: list[dict[str, Any]]) -> str:

@@ -28,7 +28,7 @@ _SKIPPED_SHOWN = 20
 _CLIENT_STATES = {"running": "running", "stopped": "not running", "died": "DEAD; pylucas tries to start it again"}
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str]) -> None:
     parser = Parser(
         "status",
         "Shows every instance of pylucas in a folder: its test and speed, the queue and the last results.",
@@ -43,7 +43,7 @@ def run(arguments: list[str]) -> int:
         from pylucas.cli.watch import watch  # Rich takes a tenth of a second to import
 
         watch(folders)
-        return 0
+        return
     snapshots = [read_snapshot(folder, is_brief=True) for folder in folders]
     if flags.json:
         documents = [snapshot.document for snapshot in snapshots]
@@ -53,7 +53,6 @@ def run(arguments: list[str]) -> int:
         texts = ["\n".join(_lines(snapshot)) for snapshot in snapshots]
         texts += [text for snapshot in snapshots for text in primes.reminder(snapshot.primes)]
         say("\n\n".join(texts))
-    return 0
 
 
 def _lines(snapshot: Snapshot) -> Iterator[str]:

@@ -33,7 +33,7 @@ DOUBTFUL_ROUNDOFF = 0.45
 MOST_LENGTHS = 3
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str]) -> None:
     parser = Parser("verify", DESCRIPTION)
     parser.add_argument("file", metavar="FILE", type=Path, help="the proof")
     parser.add_card_flags()
@@ -49,7 +49,6 @@ def run(arguments: list[str]) -> int:
         raise RunError(f"{options.file} is not a valid proof: its residues do not satisfy the proof's equation.")
     number = f"the cofactor of M{proof.exponent}" if proof.factors else f"M{proof.exponent}"
     print(f"{options.file} is a valid proof: {number} is {verdict}.")
-    return 0
 
 
 def _verify(proof: Proof, request: EngineRequest) -> str:

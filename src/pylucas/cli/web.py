@@ -20,7 +20,7 @@ _READ_AHEAD_SECONDS = 60
 _EVERY_ADDRESS = ("0.0.0.0", "::")
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str]) -> None:
     parser = Parser(
         "web", "Serves a page that shows the cards, their history, the queue and the results. It only reads."
     )
@@ -51,7 +51,6 @@ def run(arguments: list[str]) -> int:
         threading.Thread(target=_read_ahead, args=[source], daemon=True).start()
         while not stops:
             time.sleep(0.2)
-    return 0
 
 
 def _read_ahead(source: Folders) -> None:

@@ -47,7 +47,7 @@ _METERED_SECONDS = 1.5
 _NOTICES = Notices(lambda text: print(text, file=sys.stderr), lambda text: print(text, file=sys.stderr))
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str]) -> None:
     parser = Parser("bench", DESCRIPTION)
     exponent_type = checked(partial(_exponent, EXPONENTS[-1] if "--tf" in arguments else MAX_EXPONENT))
     parser.add_argument("exponents", metavar="EXPONENT", nargs="*", type=exponent_type, help="default: a range")
@@ -78,7 +78,7 @@ def run(arguments: list[str]) -> int:
         for exponent in options.exponents or bench_tf.EXPONENTS:
             measurement = bench_tf.measure(exponent, options.bits, placement, card)
             print(json.dumps(measurement) if options.json else bench_tf.row(measurement), flush=True)
-        return 0
+        return
     for exponent in options.exponents or (GPU_EXPONENTS if card else CPU_EXPONENTS):
         request = EngineRequest(
             exponent, options.engine, options.device, options.length, iterations=exponent, tune_first=True
@@ -94,7 +94,6 @@ def run(arguments: list[str]) -> int:
         else:
             row = json.dumps if options.json else bench_pm1.row if options.pm1 else _row
             print(row(measurement), flush=True)
-    return 0
 
 
 def measure(request: EngineRequest, card: cards.Card | None, prp: bool, settings: Settings) -> dict[str, Any]:

@@ -20,13 +20,12 @@ _USUAL_BLOCK_PASSES = 20
 """Without PASSES, all the blocks together get as many comparisons as `-memtest 20 1` makes: minutes on most cards."""
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str]) -> None:
     parser = Parser("memtest", "Writes patterns to the card's free memory for a few minutes, and counts wrong words.")
     for name, text in (("blocks", "of 25 MiB (default: most of what is free)"), ("passes", "of 10,000 comparisons")):
         parser.add_argument(name, nargs="?", type=checked(values.positive), metavar=name.upper(), help=text)
     flags, settings = parse_with_settings(parser, arguments)
     run_memtest(settings, flags.blocks, flags.passes)
-    return 0
 
 
 def run_memtest(settings: Settings, wanted_blocks: int | None, passes: int | None) -> None:

@@ -43,12 +43,11 @@ class Case:
     res64: int
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str]) -> None:
     parser = Parser("selftest", "Computes known residues of 20 exponents, and looks for known factors.")
     parser.add_argument("--long", action="store_true", help="take 92 other exponents, up to 149,447,533")
     flags, settings = parse_with_settings(parser, arguments)
     run_selftest(settings, flags.long)
-    return 0
 
 
 def known_cases(long: bool) -> list[Case]:

@@ -33,14 +33,13 @@ _USUAL_K = 4096, 8192
 """The lengths of PrimeNet's double checks and first tests."""
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str]) -> None:
     parser = Parser("tune", "Times the engines at a range of FFT lengths, and remembers the fastest for later tests.")
     for name, text in (("first", "such as 4096K or 4M (default: 4096K to 8192K)"), ("last", "default: FIRST")):
         parser.add_argument(name, nargs="?", type=checked(_length_in_k), metavar=name.upper(), help=text)
     flags, settings = parse_with_settings(parser, arguments)
     first_k, last_k = (flags.first, flags.last or flags.first) if flags.first else _USUAL_K
     tune_range(settings, first_k, last_k, write_threads=False)
-    return 0
 
 
 def _length_in_k(text: str) -> int:

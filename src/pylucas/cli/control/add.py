@@ -26,7 +26,7 @@ from pylucas.work.work_file import listed_work
 LOCK_SECONDS = 5.0
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str]) -> None:
     parser = Parser("add", "Checks work lines and puts them at the end of the queue. If one is wrong, none is added.")
     parser.add_argument("lines", nargs="+", metavar="LINE", help="such as PRP=86243, or a line from PrimeNet")
     parser.add_argument("--folder", type=checked(values.folder), help=FOLDER_HELP)
@@ -49,7 +49,6 @@ def run(arguments: list[str]) -> int:
         say(f"Added {line} to {target}" if line in new else f"{line} is in {path} already.")
     if not running_statuses(folder):
         say("pylucas is not running there, so the work waits for its next start.")
-    return 0
 
 
 def _checked(line: str) -> Assignment:

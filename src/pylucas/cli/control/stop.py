@@ -22,7 +22,7 @@ _POLL_SECONDS = 0.1
 _PROGRAMS = ("pylucas", "pylucas.exe", "CUDALucas")
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str]) -> None:
     description = "Saves the work and stops pylucas, and returns once that is done. A service then stays stopped."
     target = Target.parse("stop", description, arguments)
     folder, deadline = target.folder, time.monotonic() + _START_SECONDS
@@ -33,7 +33,7 @@ def run(arguments: list[str]) -> int:
             break
         if not is_coming:
             say(f"{target.not_running()}.")
-            return 0
+            return
         time.sleep(_POLL_SECONDS)
     target.ask(ask_stop)
     target.wait_for(lambda: list(_lagging(target, running)))
@@ -42,7 +42,6 @@ def run(arguments: list[str]) -> int:
             raise RunError(f"On {status.title}, pylucas did not stop cleanly. {status.failure or 'It was killed.'}")
     stopped = " and ".join(each.title for each in running) or ("" if target.instances else "pylucas")
     say(f"Saved and stopped {stopped} in {folder}." if stopped else f"{target.not_running()}.")
-    return 0
 
 
 def _is_about_to_run(folder: Path) -> bool:

@@ -14,7 +14,7 @@ from pylucas.service.client_keeper import ClientKeeper
 from pylucas.settings.table import DEFAULT_INI, Settings
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str]) -> None:
     Parser("client", "Keeps AutoPrimeNet running for this folder, from when it has joined GIMPS.").parse(arguments)
     notices = Notices(print, lambda message: print(f"Warning: {message}", file=sys.stderr))
     keeper = ClientKeeper(Path.cwd, lambda: _settings(stamp_of(DEFAULT_INI)), notices)
@@ -25,7 +25,6 @@ def run(arguments: list[str]) -> int:
             time.sleep(0.2)
             keeper.check()
         keeper.close(10)
-    return 0
 
 
 @lru_cache(maxsize=1)

@@ -40,7 +40,7 @@ _STOCK_LIMITS = (15, 1000)
 _ONCE = {"--timeout": 0}
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str]) -> None:
     flags = _parser().parse(arguments)
     folder = flags.folder.absolute()
     before, config = read_settings(folder), ClientConfig(folder)
@@ -76,7 +76,6 @@ def run(arguments: list[str]) -> int:
         moving.carry_over(folder, before, after, unsent)
         _register(client, {**options, **_description(client, found), **options_for_cards(client, len(found))})
     _announce(folder, after)
-    return 0
 
 
 def _parser() -> Parser:

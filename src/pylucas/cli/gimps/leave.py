@@ -33,7 +33,7 @@ _IDLE_SECONDS = 15
 _KEY = re.compile(r"\b[0-9A-Fa-f]{32}\b")
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str]) -> None:
     parser = Parser(
         "leave",
         "Takes no more work from PrimeNet, finishes what is queued, and sends the results and proofs.\n"
@@ -64,7 +64,6 @@ def run(arguments: list[str]) -> int:
         advice = f"Run this command again later. What PrimeNet has said is in {ClientConfig(folder).log_path}."
         raise RunError(f"Do not delete {folder} yet.{listing}\n{advice}")
     print("All results and proofs have been sent, and no assignment is left.")
-    return 0
 
 
 @contextmanager

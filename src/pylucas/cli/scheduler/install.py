@@ -23,7 +23,7 @@ DEFAULT_FOLDER = "pylucas-work"
 _OUR_TASK = re.compile(r'^"\\(pylucas(?:-[0-9]+|-(?:GPU|MIG)-[0-9a-f-]+)?)"', re.MULTILINE)
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str]) -> None:
     options = _parser().parse(arguments)
     try:
         if options.action == "uninstall":
@@ -32,7 +32,6 @@ def run(arguments: list[str]) -> int:
             _install(Path(os.path.realpath(options.folder or Path.home() / DEFAULT_FOLDER)), options.devices)
     except OSError as error:
         raise RunError(f"Could not {options.action} the service: {explain(error)}.") from error
-    return 0
 
 
 def _install(folder: Path, devices: list[str]) -> None:

@@ -24,7 +24,7 @@ SYSTEM_FOLDER = Path("/var/lib/pylucas")
 _EDITED_FILES = (DEFAULT_INI, *dict.fromkeys(Settings(layout=layout).work_path for layout in LAYOUTS))
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str]) -> None:
     options = _parser().parse(arguments)
     try:
         if options.action == "uninstall":
@@ -35,7 +35,6 @@ def run(arguments: list[str]) -> int:
             _install_for_system(options.folder or SYSTEM_FOLDER, options.account)
     except OSError as error:
         raise RunError(f"Could not {options.action} the service: {explain(error)}.") from error
-    return 0
 
 
 def _parser() -> Parser:
