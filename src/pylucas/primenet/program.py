@@ -4,8 +4,8 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -75,7 +75,8 @@ class Client:
         with ExitStack() as afterwards:
             for path in self.folder.glob("worktodo*.txt"):
                 afterwards.callback(system.restore_access, path, system.restore_access(path, None))
-            process = afterwards.enter_context(_stopping(self.start(options)))
+            process = afterwards.enter_context(self.start(options))
+            afterwards.callback(stop, process)
             while process.poll() is None:
                 if is_cancelled():
                     return
@@ -88,11 +89,13 @@ class Client:
     def _options(self) -> frozenset[str]:
         if not self.path.is_file():
             raise UsageError(f"There is no AutoPrimeNet at {self.path}. Get it from {WHERE_TO_GET}.")
-        with _stopping(self._spawn(["--help"], subprocess.PIPE)) as process:
+        with self._spawn(["--help"], subprocess.PIPE) as process:
             try:
                 text = process.communicate(timeout=_HELP_SECONDS)[0].decode(errors="replace")
             except subprocess.TimeoutExpired:
                 raise RunError(f"{self.path} does not answer --help.") from None
+            finally:
+                stop(process)
         if process.returncode or not (options := usable_options(text)):
             said = quote(text.strip().rpartition("\n")[2])
             raise UsageError(f"{self.path} does not run as AutoPrimeNet: for --help it says {said}.")
@@ -141,12 +144,3 @@ def last_words(folder: Path) -> str | None:
     if not said or re.search(r"\]  (INFO|DEBUG|WARNING): ", said[-1]):
         return None
     return quote(re.sub(r".*?\]  [A-Z]+: ", "", said[-1], count=1))
-
-
-@contextmanager
-def _stopping(process: subprocess.Popen[bytes]) -> Iterator[subprocess.Popen[bytes]]:
-    with process:
-        try:
-            yield process
-        finally:
-            stop(process)

@@ -13,7 +13,6 @@ from pylucas.base.errors import RunError, UsageError
 from pylucas.cli.card.checking import parse_with_settings
 from pylucas.cli.card.selftest_tf import check_range, known_ranges
 from pylucas.cli.parsing import Parser
-from pylucas.compute.computation import Placement
 from pylucas.compute.driver import Driver
 from pylucas.compute.squaring import Calculation
 from pylucas.compute.steps import VALUE, Registers, Steps
@@ -83,8 +82,8 @@ def _run(settings: Settings, cases: list[Case], ranges: int | None = None, long:
         if not passed:
             raise UsageError("No exponent of the self-test fits this card.")
         width = _CARD_WINDOW if uses_gpu(settings.engine) else _CPU_WINDOW
-        placement = Placement(settings.engine, settings.device_number)
-        factored = [check_range(known, width, placement, console) for known in known_ranges()[:ranges]]
+        stock = Settings(engine=settings.engine, device_number=settings.device_number)
+        factored = [check_range(known, width, stock, console) for known in known_ranges()[:ranges]]
         if all(passed + factored):
             checked = f"{len(passed)} of {len(cases)} residues and {len(factored)} ranges of factors checked"
             console.info(f"Self-test passed: {checked}, all correct.")

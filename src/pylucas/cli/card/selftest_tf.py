@@ -6,9 +6,9 @@ from importlib.resources import files
 
 from pylucas.base.errors import CheckError
 from pylucas.cli.card.tf_window import search_window
-from pylucas.compute.computation import Placement
 from pylucas.factoring.trial.candidates import Window
 from pylucas.factoring.trial.job import TrialFactoring
+from pylucas.settings.table import Settings
 from pylucas.terminal.console import Console
 
 
@@ -41,14 +41,14 @@ def known_ranges() -> list[Range]:
     ]
 
 
-def check_range(known: Range, width: int, placement: Placement, console: Console) -> bool:
+def check_range(known: Range, width: int, settings: Settings, console: Console) -> bool:
     """A search that had to redo a class fails, even if it then finds all the factors."""
     found: set[int] = set()
     errors = 0
     for window in known.windows(width):
         search = TrialFactoring(window, None, console.notices)
         try:
-            search_window(search, placement, console)
+            search_window(search, settings, console)
         except CheckError as error:
             console.warning(str(error))
         found, errors = found.union(search.factors), errors + search.history.errors.total

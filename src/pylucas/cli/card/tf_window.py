@@ -14,7 +14,7 @@ def run_window(settings: Settings, window: Window) -> None:
     with Console() as console:
         search = TrialFactoring(window, None, console.notices)
         try:
-            search_window(search, Placement(settings.engine, settings.device_number), console, settings)
+            search_window(search, settings, console)
         finally:  # Ctrl-C loses no factor
             for factor in search.factors:
                 console.info(f"M{window.exponent} has a factor: {factor}")
@@ -22,13 +22,11 @@ def run_window(settings: Settings, window: Window) -> None:
             console.info(f"M{window.exponent} has no factor with k from {window.first_k} to {window.stop_k - 1}.")
 
 
-def search_window(
-    search: TrialFactoring, placement: Placement, console: Console, settings: Settings | None = None
-) -> None:
+def search_window(search: TrialFactoring, settings: Settings, console: Console) -> None:
     with closing(search):
-        search.open(placement)
+        search.open(Placement(settings.engine, settings.device_number))
         try:
-            for progress in Driver(search).run(settings or Settings()):
+            for progress in Driver(search).run(settings):
                 console.show(progress)
         finally:
             console.show(None)

@@ -19,7 +19,7 @@ from pylucas.primenet.config import ClientConfig
 from pylucas.settings import values
 from pylucas.terminal.console import say
 from pylucas.work.kind import Assignment
-from pylucas.work.kinds.table import parse_line
+from pylucas.work.kinds.table import meaning_of
 from pylucas.work.plain_lines import made_plain
 from pylucas.work.work_file import listed_work
 
@@ -52,13 +52,9 @@ def run(arguments: list[str]) -> None:
 
 
 def _checked(line: str) -> Assignment:
-    try:
-        if assignment := parse_line(line):
-            return assignment
-        cause = "it names no work"
-    except ValueError as error:
-        cause = str(error)
-    raise UsageError(f"{quote(line)}: {cause}. Nothing was added.")
+    if isinstance(meaning := meaning_of(line), Assignment):
+        return meaning
+    raise UsageError(f"{quote(line)}: {meaning or 'it names no work'}. Nothing was added.")
 
 
 def _work_file(folder: Path) -> Path:

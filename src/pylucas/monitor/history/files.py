@@ -44,13 +44,11 @@ class Table(Generic[Record]):
         return []
 
     def read(self, folder: Path, instance: str) -> list[Record]:
-        """A file that cannot be read has no records."""
-        with suppress(OSError):
-            return self.parse(read_limited(self.path(folder, instance), 2 * MOST_BYTES))
-        return []
-
-    def parse(self, data: bytes) -> list[Record]:
-        """A damaged line is left out."""
+        """A damaged line is left out, and a file that cannot be read has no records."""
+        try:
+            data = read_limited(self.path(folder, instance), 2 * MOST_BYTES)
+        except OSError:
+            return []
         decoder, records = msgspec.json.Decoder(self.record), []
         with suppress(*_UNREADABLE):
             return decoder.decode_lines(data)
@@ -115,7 +113,7 @@ def tidy(folder: Path, instance: str, now: float) -> None:
 
 def _coarsen(folder: Path, instance: str, now: float) -> None:
     with suppress(OSError):
-        samples = SAMPLES.parse(read_limited(SAMPLES.path(folder, instance), 2 * MOST_BYTES))
+        samples = SAMPLES.read(folder, instance)
         if len(fewer := coarsen(samples, now)) < len(samples):
             SAMPLES.replace(folder, instance, fewer)
 
