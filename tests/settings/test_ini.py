@@ -169,6 +169,11 @@ def test_a_card_s_section_holds_for_it_alone_however_it_is_named(tmp_path, monke
         assert (ini.settings, messages) == (expected, Messages())
 
 
+def test_all_cards_include_those_without_a_section_when_ours_has_one(tmp_path):
+    ini, _ = load(tmp_path, "DeviceNumber=1\nWorkFile=shared.txt\n[card 1]\nWorkFile=own.txt")
+    assert {each.work_file.name for each in ini.settings_of_all_cards} == {"shared.txt", "own.txt"}
+
+
 def test_a_card_s_section_follows_a_reload_and_keeps_its_last_good_value(tmp_path):
     ini, _ = load(tmp_path, "ErrorLimit=10\n[card 7]\nErrorLimit=20")
     assert ini.settings.error_limit == 10

@@ -14,7 +14,6 @@ from pylucas.disk.text import stamp_of
 from pylucas.disk.watching import Watcher
 from pylucas.settings.ini import IniFile
 from pylucas.settings.table import Settings, describe_changes
-from pylucas.settings.values import EVERY_CARD
 
 _POLL_SECONDS = 1.0
 _QUIET_SECONDS = 0.2
@@ -50,8 +49,7 @@ class LiveSettings(Worker):
 
     @property
     def of_all_cards(self) -> list[Settings]:
-        """Those of each card that has a section, and those of any card that has none."""
-        return [*self._applied.settings_of_all_cards, self._applied.settings_for(EVERY_CARD)]
+        return self._applied.settings_of_all_cards
 
     def ask_reload(self) -> None:
         self.reloads_asked += 1

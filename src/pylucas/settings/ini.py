@@ -18,6 +18,7 @@ from pylucas.settings.file_roles import Clash, find_clash
 from pylucas.settings.ini_syntax import ALL_CARDS, Line
 from pylucas.settings.other_programs import recognise
 from pylucas.settings.table import DEFAULT_INI, SETTINGS, Settings
+from pylucas.settings.values import EVERY_CARD
 
 MAX_INI = MB
 MAX_LINES = 5000
@@ -61,7 +62,8 @@ class IniFile:
 
     @property
     def settings_of_all_cards(self) -> list[Settings]:
-        return list(self._by_card(self._values).values())
+        """Those of each card that has a section, and those of any card that has none."""
+        return [*self._by_card(self._values).values(), self.settings_for(EVERY_CARD)]
 
     def _by_card(self, values: _Values) -> dict[str, Settings]:
         """Cards with a section come first, so that a clash which ours has by its own section is traced to that."""
