@@ -167,19 +167,19 @@ def test_a_line_of_text_that_the_client_was_about_to_send_is_still_sent_after_jo
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
-@pytest.mark.parametrize("plain", ["Test=4441\n", "Test=4441\r\n", "# MINE\nTest=4441", "mine\n"], ids=range(4))
-@pytest.mark.parametrize(("work", "name", "after"), [("first", "worktodo-0.txt", ""), ("p-1", "worktodo.txt", "\n#")])
-def test_join_keeps_plain_text_that_was_appended_to_utf_16(folder, encoding, plain, work, name, after):
-    before = "# \u65e9\u4e0a\u597d \u3042\u3044\r\nTest=4447\r\n"
-    typed = f"\ufeff{before}".encode(encoding) + plain.encode() + after.encode(encoding)
-    (folder / "worktodo-0.txt").write_bytes(typed)
-    assert join(folder, work) == 0
-    assert (folder / name).read_text("utf-8").split() == (before + plain + after).split()
+@pytest.mark.parametrize("plain", ["Test=4441\n", "Test=4441\r\n", "# MINE\nTest=4441"], ids=range(3))
+@pytest.mark.parametrize(("work", "name"), [("first", "worktodo-0.txt"), ("p-1", "worktodo.txt")])
+def test_join_changes_nothing_if_plain_text_was_appended_to_utf_16(folder, capsys, encoding, plain, work, name):
+    (folder / name).write_bytes("\ufeff# \u597d\r\nTest=4447\r\n".encode(encoding) + plain.encode())
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    assert join(folder, work) == 2
+    assert f"{name}, line 3: the file is UTF-16" in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 
-def test_join_moves_lines_into_a_work_file_of_two_encodings(folder):
+def test_join_moves_lines_between_work_files_of_two_encodings(folder):
     append(folder / "worktodo-0.txt", "# \u597d\nTest=4451\n")
-    (folder / "worktodo.txt").write_bytes("".encode("utf-16") + b"Test=4441\r\n")
+    (folder / "worktodo.txt").write_bytes("Test=4441\r\n".encode("utf-16"))
     assert join(folder, "p-1") == 0
     assert (folder / "worktodo.txt").read_text("utf-8") == "Test=4441\n# \u597d\nTest=4451\n"
 

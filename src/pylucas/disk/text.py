@@ -22,8 +22,6 @@ BLANKS = " \t\f\v\0\x1a\x85\xa0\xad\u205f\u2060\u3000\ufeff" + "".join(
 COMMENT = re.compile(r"#|;|//|\\\\")
 """What starts a comment, in the ini and in the work file."""
 
-_PLAIN = re.compile(rb"[0-9]{4}|^(?:[#;/][ -~]|[ -~][a-z ]{3}|[A-Za-z]{3,}=)")
-"""Shows plain text that was appended to UTF-16: a number, a comment or a word with no NUL between its characters."""
 _QUOTED_CHARACTERS = 120
 _PIECE_BYTES = 64 * 1024
 
@@ -38,14 +36,9 @@ def encoding_of(data: bytes) -> str:
 
 def recode(data: bytes, like: bytes) -> bytes:
     """Return one file's text as it would stand within another. Text in an 8-bit code page keeps its bytes."""
-    if (encoding := encoding_of(data)) != "utf-8":
-        raws = (raw.removeprefix("\ufeff".encode(encoding)) for raw in raw_lines(data))
-        data = b"".join(
-            raw.replace(b"\0", b"") if _PLAIN.search(raw) else raw.decode(encoding, "replace").encode() for raw in raws
-        )
-    return (
-        data.removeprefix(codecs.BOM_UTF8) if encoding_of(like) == "utf-8" else decode(data).encode(encoding_of(like))
-    )
+    if encoding_of(data) == encoding_of(like) == "utf-8":
+        return data.removeprefix(codecs.BOM_UTF8)
+    return decode(data).encode(encoding_of(like))
 
 
 def read_shared(path: Path) -> bytes:

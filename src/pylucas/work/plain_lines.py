@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from pylucas.disk.text import BLANKS, decode, encoding_of, raw_lines
+from pylucas.disk.text import BLANKS, decode, encoding_of, lines, raw_lines
 from pylucas.engine.lengths import K
 from pylucas.settings import values
 from pylucas.work.kind import Assignment
@@ -40,10 +40,10 @@ def made_plain(data: bytes) -> bytes:
 
     The client crashes on anything but UTF-8, so a byte of an 8-bit code page is spelled out, as in `caf\\xe9`.
     """
+    if garbled_lines(data):
+        return data
     *whole, last = (raw.decode() for raw in raw_lines(decode(data, "backslashreplace").encode()))
     all_lines = [line.rstrip("\r\n") for line in whole]
-    if encoding_of(data) != "utf-8" and any(map(_is_garbled, [*all_lines, last])):
-        return data
     notes = length_notes(all_lines)
     for index, line in enumerate(all_lines):
         if isinstance(work := meaning_of(line), Assignment):
@@ -54,9 +54,10 @@ def made_plain(data: bytes) -> bytes:
     return "".join([*whole, last]).encode()
 
 
-def _is_garbled(line: str) -> bool:
-    """As plain text is that was appended to UTF-16. Only its bytes still tell what was typed, so they must stay."""
-    return not line.isascii() and isinstance(meaning_of(line), str)
+def garbled_lines(data: bytes) -> list[int]:
+    """Return the numbers of the lines that may be plain text appended to UTF-16. Only the bytes tell what was typed."""
+    texts = lines(decode(data)) if encoding_of(data) != "utf-8" else []
+    return [n for n, text in enumerate(texts, 1) if not text.isascii() and isinstance(meaning_of(text), str)]
 
 
 def _replacement(work: Assignment) -> list[str]:

@@ -50,6 +50,7 @@ def run(arguments: list[str]) -> None:
     after = replace(before, layout=work.layout)
     _check_names(folder, after)
     _check_set_up(folder, before)
+    moving.check_work_files(folder, before, after)
     options = {work.layout.client_flag: True, "--username": user, "--workpref": work.preference, **_ONCE}
     _first_client(path, folder, before).require(options)
     if before.primenet_client is None:

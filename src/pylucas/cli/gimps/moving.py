@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from pylucas.base.errors import UsageError
 from pylucas.disk import atomic
 from pylucas.disk.gimps_lock import locked
 from pylucas.disk.rewrite import rewrite
@@ -19,10 +20,27 @@ from pylucas.work import inbox, outgoing, results
 from pylucas.work.kind import Assignment
 from pylucas.work.kinds.table import meaning_of
 from pylucas.work.known_primes import is_trial
-from pylucas.work.plain_lines import made_plain
+from pylucas.work.plain_lines import garbled_lines, made_plain
 from pylucas.work.work_file import listed_work
 
 _WAIT_SECONDS = 10
+
+
+def check_work_files(folder: Path, before: Settings, after: Settings) -> None:
+    """Refuse a file that could not be turned into the client's UTF-8 without loss."""
+    for name in after.work_path, *_sources(folder, before):
+        for path in filter(Path.is_file, [folder / name, (folder / name).with_suffix(".add")]):
+            if numbers := garbled_lines(path.read_bytes()):
+                raise UsageError(
+                    f"{path}, line {numbers[0]}: the file is UTF-16, but this line seems to have been added as plain "
+                    "text. Type it again, save the file as UTF-8, and join again."
+                )
+
+
+def _sources(folder: Path, before: Settings) -> list[Path]:
+    """The work file until now, and those of the client's workers."""
+    config = ClientConfig(folder)
+    return [before.work_path, *(config.worker_files if config.is_registered else ())]
 
 
 def keep_back(folder: Path, after: Settings) -> list[Delivery]:
@@ -42,10 +60,9 @@ def carry_over(folder: Path, before: Settings, after: Settings, unsent: list[Del
     # An instance that still had the old layout could move lines back, or write a result to the old file.
     while time.monotonic() < deadline and on_other_work_file(folder, after):
         time.sleep(0.1)
-    config = ClientConfig(folder)
-    _carry_lines(folder, [before.work_path, *(config.worker_files if config.is_registered else ())], after)
+    _carry_lines(folder, _sources(folder, before), after)
     _carry_results(folder, after, unsent)
-    config.change({"NumWorkers": None})
+    ClientConfig(folder).change({"NumWorkers": None})
 
 
 def on_other_work_file(folder: Path, settings: Settings) -> list[Status]:
