@@ -5,7 +5,8 @@
 #include "runs.cuh"
 #include "tile.cuh"
 
-typedef Butterfly<0> Outer;                                                      // the stage that meets global memory
+typedef Butterfly<0> Outer;  // the stage that meets global memory
+
 constexpr u32 GROUPS = (first_group(ODD_STAGES, LAST) + 7) / 8 * 8, POWERS = 7;  // of the table of twiddles
 
 constexpr bool has_twiddles(int stage) { return stage > ODD_STAGES; }
