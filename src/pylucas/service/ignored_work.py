@@ -28,8 +28,9 @@ class IgnoredFiles:
         folder, settings = self._folder.path, self._settings.current
         work_file = folder / settings.work_path
         for path in ignored_files(folder, settings, [work_file]):
-            stamp = stamp_of(path)
-            if path not in self._warned and self._stamps.get(path) != stamp and not self._awaits_its_card(path):
+            if path in self._warned:
+                continue
+            if self._stamps.get(path) != (stamp := stamp_of(path)) and not self._awaits_its_card(path):
                 self._stamps[path] = stamp
                 found = list(islice(ignored_lines(path, folder, settings, work_file), _LINES_NAMED + 1))
                 if found and not is_in_use(folder, path):

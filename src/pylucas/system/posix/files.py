@@ -132,7 +132,9 @@ def owner_rights(folder: Path) -> dict[str, Any]:
 def hand_over(folder: Path, patterns: Iterable[str]) -> None:
     """As root, give those of root's files in the folder that match to the folder's owner."""
     owner = folder.stat()
-    for path in (path for pattern in patterns for path in folder.glob(pattern) if owner_rights(folder)):
+    if not owner_rights(folder):
+        return
+    for path in (path for pattern in patterns for path in folder.glob(pattern)):
         with suppress(OSError):
             if path.lstat().st_uid == 0:
                 os.lchown(path, owner.st_uid, owner.st_gid)
