@@ -10,13 +10,21 @@ from pathlib import Path
 from pylucas.base.errors import UsageError
 from pylucas.disk import atomic
 from pylucas.disk.text import MB, decode, read_limited, recode
-from pylucas.primenet.layouts import MFAKTC, PRPLL, STOCK_RESULTS_FILE, of_worker
+from pylucas.primenet.layouts import MFAKTC, PROOF_FOLDER, PRPLL, STOCK_RESULTS_FILE, TRIAL_PROOF_FOLDER, of_worker
 
 CONFIG_FILE = "prime.ini"
 MODES = ("mlucas", "gpuowl", "prpll", "prmers", "cudalucas", "mfaktc", "mfakto")
 """The client keeps its mode under one of these keys, and refuses to run with two."""
 _LOG_FILE = "autoprimenet.log"
-SHARED_FILES = (CONFIG_FILE, f"{_LOG_FILE}*", "worktodo*", "results*", "proof", "trial-proofs", ".pylucas-*")
+SHARED_FILES = (
+    CONFIG_FILE,
+    f"{_LOG_FILE}*",
+    "worktodo*",
+    "results*",
+    PROOF_FOLDER.name,
+    TRIAL_PROOF_FOLDER.name,
+    ".pylucas-*",
+)
 """What the folder's owner must be able to write, for the client and the service, after root has joined or left."""
 _MOST_WORKERS = 64
 

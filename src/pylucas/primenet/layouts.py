@@ -10,6 +10,7 @@ from pylucas.primenet.progress_files import MfaktcProgress, PrmersProgress, Prog
 STOCK_WORK_FILE, STOCK_RESULTS_FILE = "worktodo.txt", "results.txt"
 PROOF_FOLDER = Path("proof")
 """In every mode the client uploads the proofs that it finds here, and deletes them."""
+TRIAL_PROOF_FOLDER = Path("trial-proofs")
 WORKER_FILE = re.compile(r"worktodo-([0-9]+)\.txt")
 
 

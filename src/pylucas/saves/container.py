@@ -23,7 +23,7 @@ from pylucas.residues import Residue, residue_size
 from pylucas.residues.modular import is_reduced
 from pylucas.residues.states import ErrorCounts, ErrorKind, History
 
-VERSION = 1
+PROGRAM, VERSION = "pylucas", 1
 _LONGEST_LINE = 2**20
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Header = TypeVar("Header", bound=msgspec.Struct)
@@ -54,7 +54,7 @@ class DamagedError(Exception):
 def pack(form: str, exponent: int, header: msgspec.Struct, *residues: Residue, **identity: object) -> list[bytes]:
     """`identity` is what tells the file's assignment from others of the same exponent."""
     text = json.dumps({"exponent": exponent, **identity, **msgspec.to_builtins(header)})
-    chunks = [f"pylucas {form} {VERSION}\n{text}\n".encode(), *residues]
+    chunks = [f"{PROGRAM} {form} {VERSION}\n{text}\n".encode(), *residues]
     return [*chunks, _checksum(chunks)]
 
 
@@ -75,7 +75,7 @@ def unpacked(
         require(file.read() == _checksum([first_line, second_line, *residues]), "fails its checksum")
     try:
         program, found_form, version = first_line.decode().split()
-        require((program, found_form) == ("pylucas", form), "is another kind of file")
+        require((program, found_form) == (PROGRAM, form), "is another kind of file")
         if int(version) > VERSION:
             raise UsageError(f"{path} was written by a newer pylucas (format {version}). Upgrade, or move it away.")
         fields = json.loads(second_line)

@@ -10,7 +10,7 @@ from pylucas.base.errors import UsageError
 from pylucas.engine.lengths import K
 from pylucas.residues import modular, residue_size, to_residue
 from pylucas.residues.states import History, Iterate, LucasState
-from pylucas.saves.container import DamagedError, require
+from pylucas.saves.container import PROGRAM, DamagedError, require
 
 TRAILER = struct.Struct("<10I")
 """p, length, next iteration, shift, time, two words for CUDALucas's ETA, one unused, 0, checksum."""
@@ -53,7 +53,7 @@ def read(path: Path, exponent: int) -> LucasState | None:
         size = file.seek(0, os.SEEK_END)
         file.seek(max(size - TRAILER.size, 0))
         named = int.from_bytes(file.read(4), "little")
-    if data.startswith(b"pylucas "):
+    if data.startswith(f"{PROGRAM} ".encode()):
         return None
     if _is_older_format(data, size, exponent):
         raise UsageError(

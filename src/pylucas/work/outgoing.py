@@ -6,17 +6,14 @@ folder. So a result gets such a name and its proof goes there, or neither.
 
 import json
 from dataclasses import replace
-from pathlib import Path
 
 from pylucas import __version__
 from pylucas.engine.lengths import K
-from pylucas.primenet.layouts import PROOF_FOLDER, Layout
+from pylucas.primenet.layouts import PROOF_FOLDER, TRIAL_PROOF_FOLDER, Layout
 from pylucas.work import results
 from pylucas.work.kind import Assignment, Move, Result
 from pylucas.work.kinds.table import kind_named
 from pylucas.work.known_primes import is_trial
-
-TRIAL_PROOF_FOLDER = Path("trial-proofs")
 
 
 def fitted(result: Result, work: Assignment, is_listed: bool, layout: Layout, is_served: bool) -> Result:

@@ -14,9 +14,9 @@ from pylucas.monitor.delivery import NOT_SENT, READ_BYTES, Delivery
 from pylucas.monitor.document import whole_outbox
 from pylucas.monitor.status import Status, running_statuses
 from pylucas.primenet.config import ClientConfig
-from pylucas.primenet.layouts import of_worker
+from pylucas.primenet.layouts import TRIAL_PROOF_FOLDER, of_worker
 from pylucas.settings.table import Settings
-from pylucas.work import inbox, outgoing, results
+from pylucas.work import inbox, results
 from pylucas.work.kind import Assignment
 from pylucas.work.kinds.table import meaning_of
 from pylucas.work.known_primes import is_trial
@@ -149,5 +149,5 @@ def _carry_results(folder: Path, settings: Settings, unsent: list[Delivery]) -> 
     trials = {str(result.fields["exponent"]) for result in outbox.results if result.fields["exponent"] not in wanted}
     for proof in outbox.proofs:
         if proof.name.partition("-")[0] in trials:
-            atomic.move(proof, folder / outgoing.TRIAL_PROOF_FOLDER / proof.name)
-            print(f"Moved {proof.name}, the proof of a trial, to {outgoing.TRIAL_PROOF_FOLDER}")
+            atomic.move(proof, folder / TRIAL_PROOF_FOLDER / proof.name)
+            print(f"Moved {proof.name}, the proof of a trial, to {TRIAL_PROOF_FOLDER}")

@@ -46,7 +46,7 @@ class Journal:
         self._step = record.assignment.step_name(result)
         self.early_result = result if self._step and result.get("status") == "NF" else None
         """See `Job.early_result`. The queue treats a journal as it does the job that it came from."""
-        self.is_announced = record.stage not in ("decided", "reporting")
+        self.is_announced = record.is_reported
         """Whether the result's event has been posted. The writer sets it."""
         self._folder = folder
         self._notices = notices
@@ -101,7 +101,7 @@ class Journal:
         If a file that it names is damaged, drop the journal and return False: the job then goes on from its checkpoint.
         `on_append` is called before the journal counts the line as reported, so no kill skips that call.
         """
-        if self.record.stage not in ("decided", "reporting"):
+        if self.record.is_reported:
             return True
         path = self._folder / (results_file if self.record.stage == "decided" else self.record.results_file)
         with locked(path):

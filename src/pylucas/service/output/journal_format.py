@@ -49,6 +49,10 @@ class Record(msgspec.Struct, frozen=True, tag_field="version", tag=2):
         return parse_line(line_after(line, fields_of(self.line), self.stops_at_factor) or "")
 
     @property
+    def is_reported(self) -> bool:
+        return self.stage not in ("decided", "reporting")
+
+    @property
     def line_with_key(self) -> str:
         """Until the result's writing has begun, the key may still change."""
         return with_key(self.line, self.assignment.key) if self.stage == "decided" else self.line
