@@ -67,6 +67,34 @@ def test_a_client_that_the_user_runs_is_left_alone(folder, start):
             theirs.kill()
 
 
+def test_our_own_client_is_not_taken_for_the_user_s_as_it_ends(folder, monkeypatch):
+    """On Windows the client is a child of the process that we start, and may end just after it has been found."""
+
+    def find_and_end(_home, _program):
+        launcher.stdin.close()
+        assert launcher.stdout.readline().strip() == "ended"
+        return [child]
+
+    program = (
+        "import subprocess, sys, time\n"
+        "child = subprocess.Popen([sys.executable, '-c', 'import sys; sys.stdin.read()'], stdin=sys.stdin)\n"
+        "print(child.pid, flush=True); child.wait(); print('ended', flush=True); time.sleep(600)"
+    )
+    keeper = ClientKeeper(lambda: folder, lambda: read_settings(folder), Notices())
+    ours = Client(folder / "autoprimenet.py", folder)
+    monkeypatch.setattr("pylucas.service.client_keeper.LOOK_SECONDS", -1)  # no process is too young to count
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", program], **pipes) as launcher:
+        try:
+            child = psutil.Process(int(launcher.stdout.readline()))
+            monkeypatch.setattr("pylucas.primenet.turns.running_clients", lambda *_: [child, psutil.Process()])
+            assert keeper._has_rival(ours, launcher)
+            monkeypatch.setattr("pylucas.primenet.turns.running_clients", find_and_end)
+            assert not keeper._has_rival(ours, launcher)
+        finally:
+            launcher.kill()
+
+
 def test_an_idle_card_has_the_client_ask_for_work_at_once(folder, start):
     as_if_joined(folder)
     start(prelude=QUICK + patched("pylucas.service.client_keeper.IDLE_SECONDS", 0.5))

@@ -144,7 +144,10 @@ class ClientKeeper(Worker):
         """Whether the user has started a client too. One that only runs a command is soon gone."""
         with suppress(psutil.Error):
             ours = psutil.Process(process.pid)
-            others = set(turns.running_clients(client.folder, client.path)) - {ours, *ours.children(recursive=True)}
+            # Our client can be a child of that process, and can start or end during the search.
+            earlier = ours.children(recursive=True)
+            found = turns.running_clients(client.folder, client.path)
+            others = set(found) - {ours, *earlier, *ours.children(recursive=True)}
             return any(time.time() - other.create_time() > 2 * LOOK_SECONDS for other in others)
         return False
 
