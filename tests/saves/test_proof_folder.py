@@ -3,7 +3,7 @@
 import errno
 import os
 import shutil
-import time
+import threading
 from pathlib import Path
 from unittest import mock
 
@@ -17,6 +17,7 @@ from tests.disk.faults import KINDS, call_numbers, strikes
 from tests.files import finish, names
 from tests.primality.fakes import Heard, drive
 from tests.primality.plain_proof import plain_middles
+from tests.service.process import wait_until
 from tests.support import SAMPLES, insist
 
 P = 2207
@@ -69,14 +70,26 @@ def test_the_residues_follow_the_setting_and_finishing_leaves_none(tmp_path, dis
         else:
             job = open_job(tmp_path, proof_folder)
         save_at(job, iteration)
-        deadline = time.monotonic() + 30
-        while {Path(place) for place in places(tmp_path)} != {Path(proof_folder)}:
-            assert time.monotonic() < deadline
-            time.sleep(0.01)
+        wait_until(lambda wanted=proof_folder: set(map(Path, places(tmp_path))) == {Path(wanted)})
     outcome = drive(job.computation, budget=1000)
     finish(tmp_path, job.store, outcome)
     assert outcome.proof.middles == MIDDLES
     assert [name for name in names(tmp_path) if f"M{P}" in name] == []
+
+
+@pytest.mark.windows
+def test_an_emptied_folder_goes_though_another_program_is_listing_it_just_then(tmp_path):
+    def rmdir_while_listed(path):
+        if not listings:
+            listings.append(os.scandir(path))
+            threading.Timer(0.02, listings[0].close).start()
+        rmdir(path)
+
+    rmdir, listings = Path.rmdir, []
+    save_at(open_job(tmp_path, "a"), 700)
+    with mock.patch.object(Path, "rmdir", rmdir_while_listed):
+        save_at(open_job(tmp_path, "b"), 700)
+        wait_until(lambda: listings and not (tmp_path / "a" / RESIDUES).exists(), seconds=20)
 
 
 def test_residues_that_have_not_been_moved_yet_are_found_after_any_number_of_changes(tmp_path):

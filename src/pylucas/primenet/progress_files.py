@@ -75,7 +75,7 @@ class PrpllProgress(ProgressFiles):
         for home in filter(Path.is_dir, (folder / name.format(exponent) for name in _PRPLL_FOLDERS.values())):
             self._delete_all(home, but=None)
             with suppress(OSError):  # it may hold files that are not ours
-                home.rmdir()
+                system.rmdir(home)
 
     def mailed_save(self, exponent: int, worktype: str) -> Path:
         """The client takes the highest numbers. With a third one, neither PRPLL nor we take it for a save to resume."""

@@ -193,7 +193,7 @@ class ResidueFiles:
                     atomic.sweep(old)
                     atomic.delete(old / _OWNER_FILE)
                     with suppress(OSError):  # it may hold files that are not ours
-                        old.rmdir()
+                        system.rmdir(old)
         for point in points if self._read_only_folders else ():
             if self.path_of(point).parent in self._read_only_folders:
                 yield

@@ -69,6 +69,11 @@ def unlink(path: Path) -> None:
     path.unlink(missing_ok=True)
 
 
+def rmdir(folder: Path) -> None:
+    """Delete a folder that is empty. A system that refuses while it is open raises `BusyError`."""
+    folder.rmdir()
+
+
 def sync_folder(folder: Path) -> None:
     """Put a folder's renames and deletions on the disk. Some network mounts cannot."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)

@@ -73,6 +73,10 @@ def unlink(path: Path) -> None:
     _patiently(lambda: path.unlink(missing_ok=True), path)
 
 
+def rmdir(folder: Path) -> None:
+    _patiently(folder.rmdir, folder)
+
+
 def sync_folder(folder: Path) -> None:
     """NTFS can do this, but only for someone who may create files in the folder."""
     folder.stat()
