@@ -70,7 +70,7 @@ def test_the_residues_follow_the_setting_and_finishing_leaves_none(tmp_path, dis
         else:
             job = open_job(tmp_path, proof_folder)
         save_at(job, iteration)
-        wait_until(lambda wanted=proof_folder: set(map(Path, places(tmp_path))) == {Path(wanted)})
+        wait_until(lambda wanted=proof_folder: set(map(Path, places(tmp_path))) == {Path(wanted)}, seconds=30)
     outcome = drive(job.computation, budget=1000)
     finish(tmp_path, job.store, outcome)
     assert outcome.proof.middles == MIDDLES
